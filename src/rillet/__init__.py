@@ -1,0 +1,21 @@
+"""TensorFlow's runtime, rewritten in Python. Use it as `import rillet as tf`."""
+
+import typing as _typing
+
+from rillet._src.runtime import eager as _eager
+from rillet._src.version import __version__
+
+if _typing.TYPE_CHECKING:
+    from rillet._api.everything import *
+    from rillet._api.namespaces import *
+else:
+
+    def __getattr__(name):
+        from rillet._src.lazy import public_name
+
+        return public_name(name)
+
+    def __dir__():
+        from rillet._src.lazy import public_names
+
+        return public_names()

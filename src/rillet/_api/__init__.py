@@ -1,0 +1,1 @@
+"""The top-level names of `rillet`, one file per area."""

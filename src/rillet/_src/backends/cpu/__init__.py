@@ -1,0 +1,1 @@
+"""Vector code for the host CPU, and the threads that run it."""

@@ -1,0 +1,1 @@
+"""Protos, checkpoints and records: bytes to arrays and back."""

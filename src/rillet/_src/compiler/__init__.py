@@ -1,0 +1,1 @@
+"""From a graph to target-neutral kernels and a memory plan."""

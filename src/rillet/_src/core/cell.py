@@ -1,0 +1,63 @@
+"""The storage behind a variable."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from typing import Any
+
+import numpy as np
+
+from rillet._src.core.dtypes import DType
+from rillet._src.core.errors import FailedPreconditionError
+from rillet._src.core.shapes import TensorShape
+from rillet._src.core.specs import Array, Spec, dims_of
+
+CACHE_LINE = 64
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """An array that starts on a cache line. Views of it refer to it, not to the memory under it."""
+    memory = np.empty(int(np.prod(shape)) * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory.data, -memory.ctypes.data % CACHE_LINE)
+
+
+class Cell:
+    """A variable's buffer, which is copied on write while anything else refers to it.
+
+    So a read is free and its result never changes, and whoever holds `array` can tell by identity that
+    the variable has not been written since. Writers hold `lock`.
+    """
+
+    __slots__ = ("__weakref__", "_private", "array", "contents", "lock", "name")
+
+    def __init__(self, dtype: DType, shape: TensorShape, name: str) -> None:
+        self.contents = Spec(dtype, dims_of(shape))
+        self.name = name
+        self.array: Any = None  # `None` until initialized.
+        self.lock = threading.RLock()
+        self._private = False
+
+    def read(self) -> Array:
+        with self.lock:
+            if self.array is None:
+                raise FailedPreconditionError.of(f"the variable {self.name!r} is not initialized.")
+            return self.array
+
+    def assign(self, array: Array | None) -> None:
+        with self.lock:
+            self.array, self._private = array, False
+
+    def writable(self) -> Array:
+        """The buffer, for writing in place. Hold `lock` from this call to the end of the write."""
+        if not self._private or sys.getrefcount(self.array) > 2:
+            shared = self.read()
+            copy = (
+                np.empty(shared.shape, object) if shared.dtype == object else aligned_empty(shared.shape, shared.dtype)
+            )
+            copy[...] = shared
+            self.array, self._private = copy, True
+        return self.array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cell, (self.contents.dtype, self.contents.static_shape, self.name), (None, {"array": self.array})

@@ -1,0 +1,74 @@
+"""Runs an op's NumPy kernel: the reference for its meaning."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rillet._src.core import dtypes
+from rillet._src.core.errors import ResourceExhaustedError
+from rillet._src.core.op import Op
+from rillet._src.core.shapes import NotStaticError
+from rillet._src.core.signature import Attrs
+from rillet._src.core.specs import Array, ArraySpec, Spec
+
+Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+
+# `np.errstate` costs more than a small op. Running in a copy of this context silences NumPy for a twentieth of that.
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
+
+_RUNNERS_KEPT = 512
+_LARGEST_VALUE_KEY = 64
+
+
+def run_kernel(op: Op, attrs: Attrs, arrays: Sequence[Array]) -> list[Array]:
+    """Runs a kernel on inputs that have passed its shape rule."""
+    if op.widen:
+        arrays = [a.astype(np.float32) if d in dtypes.HALVES else a for a, d in zip(arrays, attrs.input_dtypes)]
+    try:
+        if op.stateful:  # It may read the caller's context, such as the files that it is allowed.
+            with np.errstate(all="ignore"):
+                return _results(op, attrs, arrays)
+        return QUIET.copy().run(_results, op, attrs, arrays)
+    except MemoryError as error:
+        raise ResourceExhaustedError.of(f"{op.name}: {error}") from None
+
+
+def _results(op: Op, attrs: Attrs, arrays: Sequence[Array]) -> list[Array]:
+    results = op.apply(op.function, arrays, attrs)
+    return [np.asarray(result, dtype.numpy) for result, dtype in zip(results, attrs.output_dtypes, strict=True)]
+
+
+def reference_runner(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Runner:
+    return partial(run_kernel, op, attrs)
+
+
+def run_checked(
+    op: Op, attrs: Attrs, arrays: Sequence[Array], choose: Callable[..., Any] = reference_runner
+) -> list[Array]:
+    """Runs an op. Its shape rule, and the choice of how to run it, are skipped for shapes that it has seen."""
+    key: tuple[Any, ...] = (choose, *[array.shape for array in arrays])
+    if attrs.value_inputs:
+        key += tuple([arrays[position].tobytes() for position in attrs.value_inputs])
+    runner = attrs.runners.get(key)
+    if runner is None:
+        inputs = [ArraySpec(dtype, array) for dtype, array in zip(attrs.input_dtypes, arrays)]
+        try:
+            outputs = op.output_specs(inputs, attrs)
+        except NotStaticError:
+            outputs = [Spec(dtype, None) for dtype in attrs.output_dtypes]
+        runner = choose(op, attrs, inputs, outputs)
+        read = {position for position, spec in enumerate(inputs) if spec.was_read}
+        if all(arrays[p].size <= _LARGEST_VALUE_KEY and arrays[p].dtype != object for p in read):
+            if not read.issubset(attrs.value_inputs):
+                attrs.value_inputs = tuple(sorted(read.union(attrs.value_inputs)))
+            else:
+                if len(attrs.runners) >= _RUNNERS_KEPT:
+                    attrs.runners.clear()
+                attrs.runners[key] = runner
+    return runner(arrays)

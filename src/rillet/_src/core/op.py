@@ -1,0 +1,191 @@
+"""Ops and their registry. An op is declared once, as a kernel or as a composite of other ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+from rillet._src.core import dtypes
+from rillet._src.core.context import current, execute
+from rillet._src.core.conversion import convert_to_tensor
+from rillet._src.core.dtypes import DType
+from rillet._src.core.errors import InvalidArgumentError, OpError
+from rillet._src.core.shapes import TensorShape
+from rillet._src.core.signature import Attrs, Signature, regroup
+from rillet._src.core.specs import Spec, dims_of
+from rillet._src.core.tensor import Tensor
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+REGISTRY: dict[str, Op] = {}
+_BINDINGS_KEPT = 256
+
+
+class Op:
+    """A TensorFlow op. Calling it runs it, or adds it to the graph being traced."""
+
+    def __init__(
+        self,
+        name: str,
+        signature: str,
+        function: Callable[..., Any],
+        *,
+        composite: bool = False,
+        shape: Callable[..., Any] | None = None,
+        stateful: bool = False,
+        differentiable: bool = True,
+        widen: bool = False,
+        ignores: Sequence[str] = (),
+        **allowed: Sequence[Any],
+    ) -> None:
+        """
+        Args:
+            signature: The types of the function's positional parameters, then the named outputs,
+                as in `"N*T, Tidx -> y: T, idx: out_idx"`. Keyword-only parameters are the attributes.
+            shape: The shape rule, for ops that share one.
+            stateful: It reads or changes state, so it keeps its order and is never folded or merged.
+            differentiable: If false, its gradient is `None` rather than an error.
+            widen: float16 and bfloat16 are computed in float32 and rounded once.
+            ignores: Attributes that files may hold and that cannot change the result.
+            allowed: For each type or string attribute named, the values that it may have.
+        """
+        assert name not in REGISTRY, f"{name} is declared twice"
+        REGISTRY[name] = self
+        self.name, self.function, self.composite = name, function, composite
+        self.stateful, self.differentiable, self.widen = stateful, differentiable, widen
+        self.shape_rule = shape
+        self.gradient_rule: Callable[..., Any] | None = None
+        self.__name__, self.__doc__ = function.__name__, function.__doc__
+        self._declaration = signature, allowed, ignores
+        self._bindings: dict[Any, Attrs] = {}
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.function, *self._declaration)
+
+    @cached_property
+    def holds_objects(self) -> bool:
+        return any(kind in ("tensor", "func", "list(func)") for kind, _ in self.signature.kinds.values())
+
+    def shape(self, rule: Rule) -> Rule:
+        """Declares `rule(*input_specs, **attributes)`. It checks the inputs, and gives a shape for each output."""
+        self.shape_rule = rule
+        return rule
+
+    def gradient(self, rule: Rule) -> Rule:
+        """Declares `rule(grad, output, *inputs, **attributes)`, which gives the gradients of the leading inputs.
+
+        With several outputs, `grad` and `output` are lists with one entry for each. Several gradients come as a
+        tuple. Each may be `None`, or a function of no arguments that is called only if that gradient is wanted.
+        """
+        self.gradient_rule = rule
+        return rule
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        signature = self.signature
+        name = None
+        try:
+            inputs: Sequence[Any] = args
+            if len(args) != len(signature.inputs):
+                inputs, keywords = signature.arrange(args, keywords)
+            if keywords:
+                name = keywords.pop("name", None)
+            for value in inputs:
+                if signature.has_input_lists or not isinstance(value, Tensor):
+                    inputs, lengths = signature.convert(inputs)
+                    keywords.update(lengths)
+                    break
+            attrs = self.bind([tensor.dtype for tensor in inputs], keywords)
+        except InvalidArgumentError as error:
+            error.within(self.name)
+            if current.get().context.eager:
+                raise
+            raise TypeError(error.message) from None
+        except TypeError as error:
+            raise TypeError(f"{self.name}: {error}") from None
+        outputs = execute(self, inputs, attrs, name)
+        if signature.single_output:
+            return outputs[0]
+        groups = regroup(signature.outputs, outputs, attrs)
+        if len(groups) > 1:
+            return self._result_type(*groups)
+        return groups[0] if groups else current.get().context.last_effect()
+
+    @cached_property
+    def _result_type(self) -> Any:
+        from collections import namedtuple
+
+        return namedtuple(self.name.lstrip("_"), [arg.name for arg in self.signature.outputs], rename=True)
+
+    def bind(self, input_dtypes: Sequence[DType], given: Mapping[str, Any]) -> Attrs:
+        """The checked and completed attributes for these flat inputs."""
+        key = (*input_dtypes, *given.items())
+        try:
+            return self._bindings[key]
+        except KeyError:
+            pass
+        except TypeError:
+            if any(type(value) is list for value in given.values()):
+                return self.bind(input_dtypes, {k: tuple(v) if type(v) is list else v for k, v in given.items()})
+            return self.signature.bind(input_dtypes, given)
+        attrs = self.signature.bind(input_dtypes, given)
+        if not self.holds_objects:
+            if len(self._bindings) >= _BINDINGS_KEPT:
+                self._bindings.clear()
+            self._bindings[key] = attrs
+        return attrs
+
+    def apply(self, function: Callable[..., Any], inputs: Sequence[Any], attrs: Attrs) -> Sequence[Any]:
+        """Calls the op's kernel, body or shape rule on flat inputs, and flattens what it returns."""
+        signature = self.signature
+        if signature.has_input_lists:
+            inputs = regroup(signature.inputs, inputs, attrs)
+        try:
+            result = function(*inputs, **attrs.keywords)
+        except OpError as error:
+            raise error.within(self.name) from error.__cause__
+        if signature.single_output:
+            return (result,)
+        if len(signature.outputs) <= 1:
+            return result if signature.outputs else ()
+        pairs = zip(signature.outputs, result, strict=True)
+        return [item for arg, group in pairs for item in (group if arg.is_list else (group,))]
+
+    def expand(self, inputs: Sequence[Tensor], attrs: Attrs) -> list[Tensor]:
+        """Runs a composite's body in the current context."""
+        if self.widen and any(dtype in dtypes.HALVES for dtype in attrs.input_dtypes):
+            cast = REGISTRY["Cast"]
+            inputs = [cast(x, DstT=dtypes.float32) if x.dtype in dtypes.HALVES else x for x in inputs]
+            outputs = self.apply(self.function, inputs, attrs)
+            return [y if y.dtype is d else cast(y, DstT=d) for y, d in zip(outputs, attrs.output_dtypes)]
+        outputs = self.apply(self.function, inputs, attrs)
+        return [convert_to_tensor(y, dtype) for y, dtype in zip(outputs, attrs.output_dtypes, strict=True)]
+
+    def output_specs(self, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
+        """Applies the shape rule. It gives sizes, a `TensorShape`, a `Spec`, or `None` for an unknown rank."""
+        if self.shape_rule is None:
+            return [Spec(dtype, None) for dtype in attrs.output_dtypes]
+        specs = []
+        for dtype, shape in zip(attrs.output_dtypes, self.apply(self.shape_rule, inputs, attrs), strict=True):
+            if isinstance(shape, Spec):
+                specs.append(Spec(dtype, shape.dims, shape.contents))
+            else:
+                specs.append(Spec(dtype, dims_of(shape) if isinstance(shape, TensorShape) else shape))
+        return specs
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+
+def kernel(name: str, signature: str, **options: Any) -> Callable[[Callable[..., Any]], Op]:
+    """Declares an op by a function of NumPy arrays, which must not write to them.
+
+    The shape rule has passed before it runs, and its results are converted to the declared dtypes.
+    """
+    return lambda function: Op(name, signature, function, **options)
+
+
+def composite(name: str, signature: str, **options: Any) -> Callable[[Callable[..., Any]], Op]:
+    """Declares an op by a function of other ops. It may assume that ranks are known, but not sizes."""
+    return lambda function: Op(name, signature, function, composite=True, **options)

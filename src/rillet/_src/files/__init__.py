@@ -1,0 +1,1 @@
+"""Filesystems by URI scheme. All file I/O goes through here."""

@@ -1,0 +1,3 @@
+"""Every op, one file per family. Families import each other as modules, since their gradients form cycles."""
+
+from rillet._src.ops import operators as operators

@@ -1,0 +1,90 @@
+"""Ops that run other functions: calls, branches and loops.
+
+The compiler inlines calls, and makes branches and loops native where it can. These kernels drive the rest from Python,
+over compiled bodies.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rillet._src.core.attributes import Bodies, DTypes, Shapes
+from rillet._src.core.context import Body, runtime
+from rillet._src.core.op import Op
+from rillet._src.core.specs import Array, Spec, dims_of
+
+
+def _either(first: Spec, second: Spec) -> Spec:
+    """What is known of a value that may be either."""
+    contents = _either(first.contents, second.contents) if first.contents and second.contents else None
+    return Spec(first.dtype, dims_of(first.static_shape.most_specific_compatible_shape(second.static_shape)), contents)
+
+
+def _branch_specs(branches: Sequence[Body]) -> list[Spec]:
+    specs = [output.spec for output in branches[0].outputs]
+    for branch in branches[1:]:
+        specs = [_either(spec, output.spec) for spec, output in zip(specs, branch.outputs)]
+    return specs
+
+
+def _is_true(condition: Array) -> bool:
+    """A scalar is true unless zero or empty, and any other tensor is true unless it has no elements."""
+    return bool(condition) if condition.ndim == 0 else condition.size > 0
+
+
+def _call(args: list[Array], *, Tout: DTypes, f: Body) -> list[Array]:
+    return runtime().call(f, args)
+
+
+def _call_shape(args: list[Spec], *, f: Body, **_: Any) -> list[Spec]:
+    return _branch_specs([f])
+
+
+def _if(
+    cond: Array, input: list[Array], *, Tout: DTypes, then_branch: Body, else_branch: Body, output_shapes: Shapes = ()
+) -> list[Array]:
+    return runtime().call(then_branch if _is_true(cond) else else_branch, input)
+
+
+def _if_shape(cond: Spec, input: list[Spec], *, then_branch: Body, else_branch: Body, **_: Any) -> list[Spec]:
+    return _branch_specs([then_branch, else_branch])
+
+
+def _case(
+    branch_index: Array, input: list[Array], *, Tout: DTypes, branches: Bodies, output_shapes: Shapes = ()
+) -> list[Array]:
+    index = int(branch_index)
+    return runtime().call(branches[index if 0 <= index < len(branches) else -1], input)
+
+
+def _case_shape(branch_index: Spec, input: list[Spec], *, branches: Bodies, **_: Any) -> list[Spec]:
+    branch_index.with_rank(0, "branch_index")
+    return _branch_specs(branches)
+
+
+def _while(
+    input: list[Array], *, cond: Body, body: Body, output_shapes: Shapes = (), parallel_iterations: int = 10
+) -> list[Array]:
+    call = runtime().call
+    while _is_true(call(cond, input)[0]):
+        input = call(body, input)
+    return input
+
+
+def _while_shape(input: list[Spec], *, body: Body, **_: Any) -> list[Spec]:
+    return [_either(before, after.spec) for before, after in zip(input, body.outputs)]
+
+
+def _pair(names: tuple[str, str], signature: str, function: Callable[..., Any], **options: Any) -> tuple[Op, Op]:
+    """An op for bodies with effects, and its twin for bodies with none."""
+    return Op(names[0], signature, function, stateful=True, **options), Op(names[1], signature, function, **options)
+
+
+stateful_call, stateless_call = _pair(
+    ("StatefulPartitionedCall", "PartitionedCall"), "*Tin -> *Tout", _call,
+    shape=_call_shape, ignores=("config", "config_proto", "executor_type"),
+)  # fmt: skip
+stateful_if, stateless_if = _pair(("If", "StatelessIf"), "Tcond, *Tin -> *Tout", _if, shape=_if_shape)
+stateful_case, stateless_case = _pair(("Case", "StatelessCase"), "int32, *Tin -> *Tout", _case, shape=_case_shape)
+stateful_while, stateless_while = _pair(("While", "StatelessWhile"), "*T -> *T", _while, shape=_while_shape)

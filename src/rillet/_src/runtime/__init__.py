@@ -1,0 +1,1 @@
+"""The eager context, executables, functions and sessions."""

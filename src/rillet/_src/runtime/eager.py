@@ -1,0 +1,46 @@
+"""The eager context. Importing this installs it as the default."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rillet._src.core.context import PLAIN, Body, Runtime, current
+from rillet._src.core.kernels import run_checked
+from rillet._src.core.op import Op
+from rillet._src.core.signature import Attrs
+from rillet._src.core.specs import Array, Spec
+from rillet._src.core.tensor import EagerTensor, Tensor
+
+
+class EagerContext(Runtime):
+    def execute(self, op: Op, inputs: Sequence[Any], attrs: Attrs, name: str | None) -> list[Tensor]:
+        try:
+            arrays = [tensor.array for tensor in inputs]
+        except AttributeError:
+            stray = next(tensor for tensor in inputs if not isinstance(tensor, EagerTensor))
+            raise TypeError(f"{stray!r} belongs to a graph, so it cannot be used outside of it.") from None
+        if op.composite:
+            token = current.set(PLAIN)  # A tape records the composite, not its parts.
+            try:
+                outputs = op.expand(inputs, attrs)
+            finally:
+                current.reset(token)
+            return [EagerTensor(y.array, y.dtype) for y in outputs]  # type: ignore[attr-defined]
+        return list(map(EagerTensor, run_checked(op, attrs, arrays), attrs.output_dtypes))
+
+    def trace(self, function: Callable[..., Sequence[Tensor]], specs: Sequence[Spec], name: str) -> Body:
+        from rillet._src.graph.function import trace
+
+        return trace(function, specs, name)
+
+    def call(self, body: Any, arrays: Sequence[Array]) -> list[Array]:
+        executable = body.derived.get("executable")
+        if executable is None:
+            from rillet._src.runtime.executable import Executable
+
+            executable = body.derived["executable"] = Executable(body)
+        return executable(arrays)
+
+
+PLAIN.context = EagerContext()
