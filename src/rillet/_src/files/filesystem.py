@@ -5,14 +5,14 @@ from __future__ import annotations
 import errno
 import os
 import posixpath
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from rillet._src.core import errors
+from rillet._src.files import access
+from rillet._src.files.paths import as_path, is_local
 
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _ERRORS: dict[int | None, type[errors.OpError]] = {
     errno.ENOENT: errors.NotFoundError,
     errno.EEXIST: errors.AlreadyExistsError,
@@ -29,18 +29,6 @@ _NUMBERS = {
     IsADirectoryError: errno.EISDIR,
     NotADirectoryError: errno.ENOTDIR,
 }
-
-
-def as_path(path: Any) -> str:
-    """A `str`, `bytes` or `pathlib` path as text. A `file://` URI becomes a plain path."""
-    text = os.fsdecode(path)
-    if "\0" in text:
-        raise errors.invalid(f"the path {text!r} holds a zero byte.")
-    return text.removeprefix("file://")
-
-
-def is_local(path: Any) -> bool:
-    return _SCHEME.match(as_path(path)) is None
 
 
 def _remote(path: str) -> tuple[Any, str]:
@@ -65,18 +53,9 @@ def reporting(path: str) -> Iterator[None]:
         raise _ERRORS.get(number, errors.UnknownError).of(f"{path}: {reason}.") from None
 
 
-def join(path: Any, *paths: Any) -> str:
-    """Joins the parts of a path or a URI."""
-    return (os.path if is_local(path) else posixpath).join(os.fsdecode(path), *map(os.fsdecode, paths))
-
-
-def split(path: Any) -> tuple[str, str]:
-    """The folder and the last part."""
-    return (os.path if is_local(path) else posixpath).split(as_path(path))
-
-
 def _ask(question: str, path: Any) -> bool:
     path = as_path(path)
+    access.check(path)
     if is_local(path):
         return getattr(os.path, question)(path)
     filesystem, uri = _remote(path)
@@ -109,6 +88,7 @@ def listdir(path: Any) -> list[str]:
 def makedirs(path: Any) -> None:
     """Creates a folder and its parents, unless they exist."""
     path = as_path(path)
+    access.check(path, writing=True)
     with reporting(path):
         if is_local(path):
             os.makedirs(path or ".", exist_ok=True)
@@ -120,6 +100,7 @@ def makedirs(path: Any) -> None:
 def open_binary(path: Any, mode: str = "r") -> Any:
     """A binary file object. Use it under `reporting(path)`."""
     path = as_path(path)
+    access.check(path, writing=mode != "r")
     with reporting(path):
         if is_local(path):
             return open(path, f"{mode}b")

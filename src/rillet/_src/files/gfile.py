@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from rillet._src.core import errors
-from rillet._src.files.filesystem import as_path, open_binary, reporting
+from rillet._src.files.filesystem import open_binary, reporting
+from rillet._src.files.paths import as_path
 
 _MODES = ("r", "w", "a", "r+", "w+", "a+")
 
