@@ -1,0 +1,11 @@
+from harness import Call, Record, strings
+
+RECORDS = [
+    Record("ShardedFilename", [Call(strings(b"a/b"), 3, 123456)], bad=[Call(strings([b"a"]), 0, 1)]),
+    Record("ShardedFilespec", [Call(strings(b"a/b"), 12)], bad=[Call(strings(b"a"), [1])]),
+]
+
+TESTED_ELSEWHERE = {
+    **dict.fromkeys(["ReadFile", "WriteFile", "MatchingFiles"], "test_files.py"),
+    **dict.fromkeys(["RestoreV2", "Restore", "RestoreSlice"], "test_checkpoints.py"),
+}
