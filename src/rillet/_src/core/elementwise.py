@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,15 @@ import numpy as np
 from rillet._src.core import dtypes
 from rillet._src.core.context import PLAIN, current
 from rillet._src.core.dtypes import DType
+from rillet._src.core.errors import OpError
 from rillet._src.core.kernels import QUIET
 from rillet._src.core.op import Op
-from rillet._src.core.specs import Shape, Spec, broadcast
+from rillet._src.core.specs import Array, Shape, Spec, broadcast
 from rillet._src.core.tensor import EagerTensor
 
 # From this many elements on, an eager op is worth compiling.
 LARGE = 1 << 17
+_NUMBERS_KEPT = 256
 
 _new, _ndarray, _scope, _quiet = object.__new__, np.ndarray, current.get, QUIET.copy
 
@@ -34,67 +37,90 @@ def broadcast_shape(*inputs: Spec, **attrs: Any) -> Shape:
     return shape
 
 
-class _Elementwise(Op):
+class Elementwise(Op):
+    """An elementwise kernel of one or two inputs."""
+
     def __init__(
         self, name: str, signature: str, function: Callable[..., Any], compute: Callable[..., Any], **options: Any
     ) -> None:
-        super().__init__(name, signature, function, shape=broadcast_shape, widen=True, **options)
-        self.__name__, self.__doc__ = compute.__name__, None if isinstance(compute, np.ufunc) else compute.__doc__
-        self._compute = compute
+        super().__init__(name, signature, function, **{"shape": broadcast_shape, "widen": True, **options})
+        self.__name__, self.__doc__ = name, None if isinstance(compute, np.ufunc) else compute.__doc__
+        self._compute, self._arity = compute, function.__code__.co_argcount
         predicate = signature.endswith("bool")
-        quick = [dtype for dtype in options.get("T", (dtypes.bool_,)) if dtype not in dtypes.HALVES]
-        self._result_dtypes = {dtype: dtypes.bool_ if predicate else dtype for dtype in quick}
+        allowed = options.get("T", (dtypes.bool_,))
+        self._results = {dtype: dtypes.bool_ if predicate else dtype for dtype in allowed if dtype not in dtypes.HALVES}
+        self._quick = self.quick_or(super().__call__)
+
+    def quick_or(self, general: Callable[..., Any]) -> Callable[..., Any]:
+        """A plain function that computes small eager calls at once, and passes all others to `general`."""
+        return (_quick_unary if self._arity == 1 else _quick_binary)(self._compute, self._results, general)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if keywords or len(args) != self._arity:
+            return Op.__call__(self, *args, **keywords)
+        return self._quick(*args)
 
 
-class _Unary(_Elementwise):
-    def __call__(self, x: Any = None, *args: Any, **keywords: Any) -> Any:
-        if type(x) is EagerTensor and _scope() is PLAIN and not (args or keywords):
-            dtype = self._result_dtypes.get(x.dtype)
+def _quick_unary(
+    compute: Callable[..., Any], results: dict[DType, DType], general: Callable[..., Any]
+) -> Callable[..., Any]:
+    def call(x: Any, name: str | None = None) -> Any:
+        if type(x) is EagerTensor and _scope() is PLAIN:
+            dtype = results.get(x.dtype)
             if dtype is not None and x.array.size < LARGE:
-                array = _quiet().run(self._compute, x.array)
+                array = _quiet().run(compute, x.array)
                 result = _new(EagerTensor)
                 result.array = array if type(array) is _ndarray else np.asarray(array, dtype.numpy)
                 result.dtype = dtype
                 return result
-        return Op.__call__(self, *args, **keywords) if x is None else Op.__call__(self, x, *args, **keywords)
+        return general(x) if name is None else general(x, name=name)
+
+    return call
 
 
-class _Binary(_Elementwise):
-    def __call__(self, x: Any = None, y: Any = None, *args: Any, **keywords: Any) -> Any:
-        if _scope() is PLAIN and not (args or keywords):
-            result = self.quickly(x, y)
-            if result is not None:
-                return result
-        if x is None or y is None:
-            return Op.__call__(self, *args, **keywords, **{k: v for k, v in (("x", x), ("y", y)) if v is not None})
-        return Op.__call__(self, x, y, *args, **keywords)
+def _quick_binary(
+    compute: Callable[..., Any], results: dict[DType, DType], general: Callable[..., Any]
+) -> Callable[..., Any]:
+    def call(x: Any, y: Any, name: str | None = None) -> Any:
+        if _scope() is PLAIN:
+            a = b = None
+            try:
+                if type(x) is EagerTensor:
+                    source, a = x.dtype, x.array
+                    if type(y) is EagerTensor:
+                        b = y.array if y.dtype is source else None
+                    elif (b := _numbers[source][type(y)].get(y)) is None:
+                        b = _number(y, source)
+                elif type(y) is EagerTensor:
+                    source, b = y.dtype, y.array
+                    if (a := _numbers[source][type(x)].get(x)) is None:
+                        a = _number(x, source)
+                if a is not None and b is not None and a.size < LARGE and b.size < LARGE:
+                    result = _new(EagerTensor)
+                    dtype = result.dtype = results[source]
+                    array = _quiet().run(compute, a, b)
+                    result.array = array if type(array) is _ndarray else np.asarray(array, dtype.numpy)
+                    return result
+            except (KeyError, ValueError, OverflowError, MemoryError, OpError):
+                pass  # General dispatch takes what this cannot, or explains what is wrong.
+        return general(x, y) if name is None else general(x, y, name=name)
 
-    def quickly(self, x: Any, y: Any) -> EagerTensor | None:
-        """The result for small tensors or a Python float, or `None` if the call needs general dispatch."""
-        try:
-            if type(x) is EagerTensor:
-                source, a = x.dtype, x.array
-                if type(y) is EagerTensor and y.dtype is source:
-                    b = y.array
-                elif type(y) in (float, int) and source.is_floating and -6e4 < y < 6e4:
-                    b = np.array(y, a.dtype)
-                else:
-                    return None
-            elif type(x) in (float, int) and type(y) is EagerTensor and y.dtype.is_floating and -6e4 < x < 6e4:
-                source, b = y.dtype, y.array
-                a = np.array(x, b.dtype)
-            else:
-                return None
-            dtype = self._result_dtypes[source]
-            if a.size >= LARGE or b.size >= LARGE:
-                return None
-            array = _quiet().run(self._compute, a, b)
-        except Exception:
-            return None  # General dispatch explains what is wrong.
-        result = _new(EagerTensor)
-        result.array = array if type(array) is _ndarray else np.asarray(array, dtype.numpy)
-        result.dtype = dtype
-        return result
+    return call
+
+
+# Arrays for the Python numbers last used beside each dtype. Making one costs as much as the op.
+_numbers: dict[DType, dict[type, dict[Any, Array]]] = {dtype: {int: {}} for dtype in dtypes.INTEGERS}
+_numbers |= {dtype: {int: {}, float: {}} for dtype in dtypes.INEXACT if dtype not in dtypes.HALVES}
+
+
+def _number(value: float, dtype: DType) -> Array:
+    array: Array = _quiet().run(np.array, value, dtype.numpy)
+    if value or type(value) is int:  # 0.0 and -0.0 would share a key.
+        kept = _numbers[dtype][type(value)]
+        if len(kept) >= _NUMBERS_KEPT:
+            kept.clear()
+        kept[value] = array
+    return array
 
 
 def _types(allowed: Sequence[DType]) -> tuple[str, dict[str, Any]]:
@@ -103,17 +129,43 @@ def _types(allowed: Sequence[DType]) -> tuple[str, dict[str, Any]]:
 
 def unary(
     name: str, compute: Callable[..., Any], allowed: Sequence[DType], *, predicate: bool = False, **options: Any
-) -> Op:
+) -> Elementwise:
     """Declares `y = compute(x)`. `compute` must keep the dtype, or give bool if it is a predicate."""
     kind, constraint = _types(allowed)
     signature = f"{kind} -> y: {'bool' if predicate else kind}"
-    return _Unary(name, signature, lambda x: compute(x), compute, **constraint, **options)
+    return Elementwise(name, signature, lambda x: compute(x), compute, **constraint, **options)
 
 
 def binary(
     name: str, compute: Callable[..., Any], allowed: Sequence[DType], *, predicate: bool = False, **options: Any
-) -> Op:
+) -> Elementwise:
     """Declares `z = compute(x, y)`, with broadcasting."""
     kind, constraint = _types(allowed)
     signature = f"{kind}, {kind} -> z: {'bool' if predicate else kind}"
-    return _Binary(name, signature, lambda x, y: compute(x, y), compute, **constraint, **options)
+    return Elementwise(name, signature, lambda x, y: compute(x, y), compute, **constraint, **options)
+
+
+class _Formula(Op):
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if _scope() is PLAIN and not keywords and len(args) == len(self.signature.inputs):
+            dtype = getattr(args[0], "dtype", None)
+            for x in args:
+                if type(x) is not EagerTensor or x.dtype is not dtype or x.array.size >= LARGE:
+                    break
+            else:
+                if dtype in self._quick_dtypes:
+                    try:
+                        return self.function(*args)
+                    except OpError as error:
+                        raise error.within(self.name) from None
+        return Op.__call__(self, *args, **keywords)
+
+    @cached_property
+    def _quick_dtypes(self) -> frozenset[DType]:
+        return frozenset(self.signature.allowed["T"]).difference(dtypes.HALVES)
+
+
+def formula(name: str, signature: str, **options: Any) -> Callable[[Callable[..., Any]], Op]:
+    """Declares an elementwise composite whose inputs all have the type `T` and broadcast."""
+    options = {"widen": True, **options}
+    return lambda function: _Formula(name, signature, function, composite=True, **options)

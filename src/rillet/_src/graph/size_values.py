@@ -48,6 +48,7 @@ _ON_OBJECTS = {
     **dict.fromkeys(["Identity", "StopGradient", "Reshape", "ExpandDims", "Squeeze", "Transpose", "ReverseV2"], _FIRST),
     **dict.fromkeys(["StridedSlice", "Slice", "GatherV2", "BroadcastTo", "Tile", "Unpack"], _FIRST),
     "Pack": _ALL,
+    "BroadcastGradientArgs": _ALL,
     "ConcatV2": slice(0, -1),
     "SelectV2": slice(1, 3),
     "Fill": slice(1, 2),

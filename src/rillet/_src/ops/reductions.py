@@ -1,0 +1,309 @@
+"""Reductions along axes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rillet._src.core import dtypes
+from rillet._src.core.context import PLAIN, current
+from rillet._src.core.conversion import convert_to_tensor
+from rillet._src.core.dtypes import HALVES, INDICES, NUMBERS, REALS, DType
+from rillet._src.core.elementwise import LARGE
+from rillet._src.core.errors import invalid
+from rillet._src.core.kernels import QUIET
+from rillet._src.core.op import Op, composite
+from rillet._src.core.shapes import NotStaticError
+from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, normalize_axis, product
+from rillet._src.core.tensor import EagerTensor, Tensor
+from rillet._src.ops import arithmetic, basic, casting, creation, logic, scans, shaping, transcendental
+
+# NumPy sums pairwise only along the innermost axis. Past this many terms, any other float32 sum loses digits.
+LONG_SUM = 1024
+WIDER: dict[Any, Any] = {np.dtype(np.float32): np.float64, np.dtype(np.complex64): np.complex128}
+
+_Reduce = Callable[[Array, Any, bool], Any]
+
+
+def _axes(indices: Array, rank: int) -> list[int]:
+    axes = sorted(normalize_axis(axis, rank) for axis in indices.ravel().tolist())
+    if len(set(axes)) < len(axes):
+        raise invalid(f"the axes {indices.tolist()} name one axis twice.")
+    return axes
+
+
+def _reduced_shape(input: Spec, reduction_indices: Spec, *, keep_dims: bool) -> Shape | None:
+    shape = input.shape
+    try:
+        axes = _axes(reduction_indices.constant(), len(shape))
+    except NotStaticError:
+        if keep_dims:
+            return [1 if size == 1 else UNKNOWN for size in shape]
+        return [UNKNOWN] * (len(shape) - product(reduction_indices.shape))
+    return [1 if axis in axes else size for axis, size in enumerate(shape) if keep_dims or axis not in axes]
+
+
+def _reduction(name: str, reduce: _Reduce, allowed: Sequence[DType] = (), **options: Any) -> Op:
+    def function(input: Array, reduction_indices: Array, *, keep_dims: bool = False) -> Array:
+        return reduce(input, tuple(reduction_indices.ravel().tolist()), keep_dims)
+
+    if not allowed:
+        return Op(name, "bool, Tidx -> bool", function, shape=_reduced_shape, Tidx=INDICES, differentiable=False)
+    return Op(name, "T, Tidx -> T", function, shape=_reduced_shape, T=allowed, Tidx=INDICES, widen=True)
+
+
+@functools.lru_cache(256)
+def _axis_tensor(axis: int | tuple[int, ...]) -> EagerTensor:
+    return EagerTensor(np.array(axis, np.int32), dtypes.int32)
+
+
+def _axis_input(x: Tensor, axis: Any) -> Any:
+    if axis is None:
+        rank = x.shape.rank
+        if rank is None:
+            return creation.range(shaping.rank(x))
+        axis = tuple(range(rank))
+    if type(axis) is int or (isinstance(axis, list | tuple | range) and all(type(item) is int for item in axis)):
+        return _axis_tensor(axis if type(axis) is int else tuple(axis))
+    return axis
+
+
+def _public(name: str, op: Op, reduce: _Reduce, allowed: Sequence[DType], summary: str) -> Callable[..., Tensor]:
+    """The `reduce_*` function for an op. Small eager calls go straight to NumPy."""
+    quick = frozenset(allowed).difference(HALVES)
+
+    def function(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Tensor:
+        x = input_tensor
+        if type(x) is EagerTensor and current.get() is PLAIN and x.dtype in quick and 1 < x.array.size < LARGE:
+            try:
+                array = QUIET.copy().run(reduce, x.array, tuple(axis) if type(axis) is list else axis, keepdims)
+            except (TypeError, ValueError, OverflowError):
+                pass  # General dispatch takes such axes, or explains what is wrong.
+            else:
+                result = object.__new__(EagerTensor)
+                result.array, result.dtype = np.asarray(array), x.dtype
+                return result
+        x = convert_to_tensor(x)
+        return op(x, _axis_input(x, axis), keep_dims=bool(keepdims), name=name)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{summary} along `axis`, or along every axis."
+    return function
+
+
+def _static_axes(input: Tensor, reduction_indices: Tensor) -> list[int]:
+    return _axes(basic.static_value(reduction_indices), len(input.shape))
+
+
+def _kept(reduced: Tensor, input: Tensor, reduction_indices: Tensor, keep_dims: bool) -> Tensor:
+    """A reduction's result or its gradient, in a shape that broadcasts against the input."""
+    if not keep_dims:
+        axes = _static_axes(input, reduction_indices)
+        leading = sum(position == axis for position, axis in enumerate(axes))
+        for axis in axes[leading:]:
+            reduced = shaping.expand_dims(reduced, axis - leading)
+    return reduced
+
+
+def _sum(x: Array, axis: Any, keepdims: bool) -> Any:
+    if x.size > LONG_SUM and x.dtype in WIDER and not _sums_accurately(x, axis):
+        return np.add.reduce(x, axis, WIDER[x.dtype], None, keepdims).astype(x.dtype)
+    return np.add.reduce(x, axis, x.dtype, None, keepdims)
+
+
+def _sums_accurately(x: Array, axis: Any) -> bool:
+    outer = set(range(x.ndim) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim))
+    innermost = x.ndim - 1
+    while x.flags.c_contiguous and innermost in outer:
+        outer.remove(innermost)
+        innermost -= 1
+    return math.prod(x.shape[axis] for axis in outer) <= LONG_SUM
+
+
+sum_op = _reduction("Sum", _sum, NUMBERS)
+reduce_sum = _public("reduce_sum", sum_op, _sum, NUMBERS, "The sum")
+
+
+@sum_op.gradient
+def _sum_gradient(grad: Tensor, output: Tensor, input: Tensor, reduction_indices: Tensor, *, keep_dims: bool) -> Tensor:
+    return shaping.broadcast_to(_kept(grad, input, reduction_indices, keep_dims), shaping.shape(input))
+
+
+def _count(input: Tensor, reduction_indices: Tensor, dtype: DType) -> Any:
+    """How many elements go into each result."""
+    axes = _static_axes(input, reduction_indices)
+    static = [input.shape[axis] for axis in axes]
+    if None not in static:
+        return math.prod(static)
+    sizes = shaping.sizes(input)
+    return casting.cast(functools.reduce(arithmetic.multiply, [sizes[axis] for axis in axes]), dtype)
+
+
+@composite("Mean", "T, Tidx -> T", T=NUMBERS, Tidx=INDICES, shape=_reduced_shape, widen=True)
+def mean_op(input: Tensor, reduction_indices: Tensor, *, keep_dims: bool = False) -> Tensor:
+    if not input.dtype.is_integer:
+        return sum_op(input, reduction_indices, keep_dims=keep_dims) / _count(input, reduction_indices, input.dtype)
+    wide = dtypes.uint64 if input.dtype.is_unsigned else dtypes.int64
+    total = sum_op(casting.cast(input, wide), reduction_indices, keep_dims=keep_dims)
+    count = arithmetic.maximum(convert_to_tensor(_count(input, reduction_indices, wide), wide), 1)
+    return casting.cast(arithmetic.truncatediv(total, count), input.dtype)
+
+
+@mean_op.gradient
+def _mean_gradient(grad: Tensor, output: Tensor, input: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
+    wide = dtypes.float32 if grad.dtype in HALVES else grad.dtype  # A count can overflow float16.
+    share = casting.cast(casting.cast(grad, wide) / _count(input, axes, wide), grad.dtype)
+    return _sum_gradient(share, output, input, axes, keep_dims=keep_dims)
+
+
+def _mean(x: Array, axis: Any, keepdims: bool) -> Any:
+    total = _sum(x, axis, keepdims)
+    return total / (x.size // total.size)
+
+
+reduce_mean = _public("reduce_mean", mean_op, _mean, dtypes.INEXACT, "The mean")
+
+
+def _product(x: Array, axis: Any, keepdims: bool) -> Any:
+    return np.multiply.reduce(x, axis, x.dtype, None, keepdims)
+
+
+prod_op = _reduction("Prod", _product, NUMBERS)
+reduce_prod = _public("reduce_prod", prod_op, _product, NUMBERS, "The product")
+
+
+@prod_op.gradient
+def _prod_gradient(grad: Tensor, output: Tensor, input: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
+    # The product of all the other elements, an axis at a time. Dividing the output would fail at zeros.
+    grad, rest = _kept(grad, input, axes, keep_dims), casting.conj(input)
+    for axis in _static_axes(input, axes):
+        grad = (
+            grad * scans.cumprod(rest, axis, exclusive=True) * scans.cumprod(rest, axis, exclusive=True, reverse=True)
+        )
+        rest = reduce_prod(rest, axis, keepdims=True)
+    return grad
+
+
+def _extreme(ufunc: np.ufunc, sign: int) -> _Reduce:
+    def reduce(x: Array, axis: Any, keepdims: bool) -> Any:
+        if x.size:
+            return ufunc.reduce(x, axis, None, None, keepdims)
+        limit = -sign * np.inf if x.dtype.kind == "f" else getattr(np.iinfo(x.dtype), "min" if sign > 0 else "max")
+        return ufunc.reduce(x, axis, None, None, keepdims, limit)
+
+    return reduce
+
+
+_largest, _smallest = _extreme(np.maximum, 1), _extreme(np.minimum, -1)
+max_op = _reduction("Max", _largest, REALS + dtypes.QUANTIZED)
+min_op = _reduction("Min", _smallest, REALS + dtypes.QUANTIZED)
+reduce_max = _public("reduce_max", max_op, _largest, REALS, "The largest element")
+reduce_min = _public("reduce_min", min_op, _smallest, REALS, "The smallest element")
+
+
+@max_op.gradient
+@min_op.gradient
+def _extreme_gradient(grad: Tensor, output: Tensor, input: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
+    chosen = casting.cast(logic.equal(input, _kept(output, input, axes, keep_dims)), grad.dtype)
+    return chosen * _kept(grad / sum_op(chosen, axes, keep_dims=keep_dims), input, axes, keep_dims)  # Ties share.
+
+
+def _every(x: Array, axis: Any, keepdims: bool) -> Any:
+    return np.logical_and.reduce(x, axis, None, None, keepdims)
+
+
+def _some(x: Array, axis: Any, keepdims: bool) -> Any:
+    return np.logical_or.reduce(x, axis, None, None, keepdims)
+
+
+reduce_all = _public("reduce_all", _reduction("All", _every), _every, [dtypes.bool_], "Whether all are true")
+reduce_any = _public("reduce_any", _reduction("Any", _some), _some, [dtypes.bool_], "Whether any is true")
+
+
+@composite("EuclideanNorm", "T, Tidx -> T", T=NUMBERS, Tidx=INDICES, shape=_reduced_shape, widen=True)
+def euclidean_norm(input: Tensor, reduction_indices: Tensor, *, keep_dims: bool = False) -> Tensor:
+    total = sum_op(input * casting.conj(input), reduction_indices, keep_dims=keep_dims)
+    root = arithmetic.sqrt(casting.cast(total, dtypes.float64) if input.dtype.is_integer else total)
+    return casting.cast(root, input.dtype)
+
+
+def reduce_euclidean_norm(
+    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
+) -> Tensor:
+    """The root of the sum of squared magnitudes."""
+    x = convert_to_tensor(input_tensor)
+    return euclidean_norm(x, _axis_input(x, axis), keep_dims=bool(keepdims), name=name)
+
+
+def reduce_logsumexp(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Tensor:
+    """`log(sum(exp(x)))`, without overflow or underflow."""
+    x = convert_to_tensor(input_tensor)
+    peak = reduce_max(basic.stop_gradient(x), axis, keepdims=True)
+    peak = logic.select(logic.is_finite(peak), peak, 0)
+    logarithm = transcendental.log(reduce_sum(transcendental.exp(x - peak), axis, keepdims))
+    return arithmetic.add(logarithm, peak if keepdims else reduce_sum(peak, axis), name)
+
+
+def reduce_variance(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Tensor:
+    """The mean squared distance from the mean."""
+    x = convert_to_tensor(input_tensor)
+    if x.dtype.base_dtype not in dtypes.INEXACT:
+        raise TypeError(f"A variance needs floats or complex numbers, but the input is {x.dtype.name}.")
+    squares = arithmetic.squared_difference(x, reduce_mean(x, axis, keepdims=True))
+    return reduce_mean(casting.real(squares), axis, keepdims, name)
+
+
+def reduce_std(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Tensor:
+    """The standard deviation."""
+    return arithmetic.sqrt(reduce_variance(input_tensor, axis, keepdims), name=name)
+
+
+def count_nonzero(
+    input: Any, axis: Any = None, keepdims: bool | None = None, dtype: Any = dtypes.int64, name: str | None = None
+) -> Tensor:
+    """How many elements are not zero, false or the empty string."""
+    input = convert_to_tensor(input)
+    nonzero = input if input.dtype.is_bool else logic.not_equal(input, "" if input.dtype is dtypes.string else 0)
+    return casting.cast(reduce_sum(casting.cast(nonzero, dtypes.int64), axis, keepdims), dtype, name)
+
+
+def _position_shape(input: Spec, dimension: Spec, *, output_type: DType) -> Shape:
+    if product(dimension.shape) != 1 or dimension.rank > 1:
+        raise invalid(f"the axis must be a scalar, but has shape {list(dimension.shape)}.")
+    shape = input.shape
+    try:
+        axis = normalize_axis(dimension.constant().item(), len(shape))
+    except NotStaticError:
+        return [UNKNOWN] * (len(shape) - 1)
+    if shape[axis] == 0:
+        raise invalid(f"axis {axis} of shape {list(shape)} is empty.")
+    return shape[:axis] + shape[axis + 1 :]
+
+
+def _position(name: str, find: Callable[..., Any], worst: float, summary: str) -> Callable[..., Tensor]:
+    def function(input: Array, dimension: Array, *, output_type: DType = dtypes.int64) -> Array:
+        if input.dtype.kind == "f" and (is_nan := np.isnan(input)).any():
+            input = np.where(is_nan, worst, input)  # TensorFlow passes over NaN, where NumPy picks it.
+        return find(input, dimension.item())
+
+    indices = (dtypes.int16, *INDICES)
+    op = Op(
+        name, "T, Tidx -> output_type", function, shape=_position_shape, differentiable=False, widen=True,
+        T=(*REALS, dtypes.bool_), Tidx=indices, output_type=(*indices, dtypes.uint16),
+    )  # fmt: skip
+
+    def public(input: Any, axis: Any = None, output_type: Any = dtypes.int64, name: str | None = None) -> Tensor:
+        axis = 0 if axis is None else axis
+        return op(input, _axis_tensor(axis) if type(axis) is int else axis, output_type=output_type, name=name)
+
+    public.__name__ = public.__qualname__ = name.lower()
+    public.__doc__ = f"The index of the first {summary} element along `axis`, which is 0 by default."
+    return public
+
+
+argmax = _position("ArgMax", np.ndarray.argmax, -np.inf, "largest")
+argmin = _position("ArgMin", np.ndarray.argmin, np.inf, "smallest")
