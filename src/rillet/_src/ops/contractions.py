@@ -201,7 +201,7 @@ def einsum(equation: str, *inputs: Any, optimize: str = "greedy", name: str | No
 
 
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
-    """Sums products over pairs of axes: `axes[0]` of `a` with `axes[1]` of `b`, or `a`'s last `axes` with `b`'s first."""
+    """Sums products over `axes[0]` of `a` and `axes[1]` of `b`, or over the last `axes` of `a` and first of `b`."""
     a, b = products.operands(a, b)
     axes = basic.static_value(axes).tolist() if isinstance(axes, Tensor) else axes
     if not hasattr(axes, "__len__"):
