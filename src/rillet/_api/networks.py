@@ -1,0 +1,1 @@
+from rillet._src.ops.patches import extract_volume_patches

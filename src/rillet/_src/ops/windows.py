@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rillet._src.core.errors import invalid
-from rillet._src.core.specs import Array, Shape, Size, ceil_div, larger
+from rillet._src.core.specs import UNKNOWN, Array, Shape, Size, Spec, ceil_div, larger
 
 PADDINGS = ("SAME", "VALID")
 ANY_PADDING = (*PADDINGS, "EXPLICIT")
@@ -62,6 +62,10 @@ class Geometry(NamedTuple):
         outer, inner = ([step * k for step, k in zip(steps, by)] for by in (self.strides, self.dilations))
         shape = (len(array), *self.output, *self.window, array.shape[-1])
         return np.lib.stride_tricks.as_strided(array, shape, (first, *outer, *inner, last), writeable=False)
+
+    def inside(self) -> Array:
+        """Which elements of `windows` are not padding."""
+        return self.windows(np.ones((1, *self.input, 1), bool), False)
 
     def scatter(self, part: Callable[[tuple[int, ...]], Array], dtype: Any) -> Array:
         """The adjoint of `windows`: adds `part(tap)`, shaped `[batch, *output, channels]`, where each tap reads."""
@@ -146,3 +150,50 @@ def _same_padding(size: Size, extent: Size, stride: int) -> tuple[Size, Size]:
         if type(extent) is not int or extent < stride:
             total = larger(total, 0)
     return total // 2, total - total // 2
+
+
+def attributes(
+    strides: Any, padding: str, data_format: str, dilations: Any = None, explicit_paddings: Any = None
+) -> dict[str, Any]:
+    """Keywords for `geometry` or for an op, without those that are not given."""
+    optional = {"dilations": dilations, "explicit_paddings": explicit_paddings}
+    given = {name: value for name, value in optional.items() if value}
+    return {"strides": strides, "padding": padding, "data_format": data_format, **given}
+
+
+def shape_from(sizes: Spec, rank: int, name: str) -> Shape:
+    """The shape that an input holds. If even its length is unknown, that is taken to be `rank`."""
+    (length,) = sizes.with_rank(1, f"`{name}`")
+    return [UNKNOWN] * rank if length is UNKNOWN else sizes.sizes()
+
+
+def per_axis(value: Any, count: int, channels_first: bool, name: str) -> tuple[int, ...]:
+    """An attribute for every axis, from a public argument: one size, one for each spatial axis, or the whole."""
+    sizes = (1,) if value is None else tuple(value) if np.iterable(value) else (value,)
+    if len(sizes) == count + 2:
+        return sizes
+    if len(sizes) not in (1, count):
+        raise ValueError(f"`{name}` must have 1, {count} or {count + 2} entries, but is {value}.")
+    sizes *= count // len(sizes)
+    return (1, 1, *sizes) if channels_first else (1, *sizes, 1)
+
+
+def with_height(sizes: Sequence[Any], channels_first: bool, height: Any = 1) -> tuple[Any, ...]:
+    """A 1-D op's attribute, for the 2-D op that does its work on images one pixel high."""
+    return (*sizes[: 1 + channels_first], height, *sizes[1 + channels_first :])
+
+
+def padding_attributes(padding: Any) -> dict[str, Any]:
+    """The attributes for a public `padding`: a name, or a pair of sizes for each axis."""
+    if isinstance(padding, str | bytes):
+        return {"padding": padding}
+    if not np.iterable(padding) or not all(np.iterable(pair) and len(pair) == 2 for pair in padding):
+        raise ValueError(f"`padding` must be 'SAME', 'VALID' or a pair of sizes for each axis, but is {padding!r}.")
+    return {"padding": "EXPLICIT", "explicit_paddings": tuple(size for pair in padding for size in pair)}
+
+
+def starts_with_channels(data_format: str | None) -> bool:
+    """Whether a public `data_format` puts the channels before the spatial axes."""
+    if data_format not in (None, "NWC", "NCW", *FORMATS_2D, *FORMATS_3D):
+        raise ValueError(f"`data_format` must be like 'NHWC' or 'NCHW', but is {data_format!r}.")
+    return data_format is not None and is_channels_first(data_format)
