@@ -16,7 +16,7 @@ from rillet._src.core.errors import InvalidArgumentError, invalid
 from rillet._src.core.op import composite
 from rillet._src.core.specs import Shape, Size, Spec, broadcast, merge, normalize_axis, product
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import basic, joining, products, reductions, shaping
+from rillet._src.ops import arithmetic, basic, joining, products, reductions, shaping
 
 # One per axis: a letter or, for an axis under an ellipsis, its distance from the ellipsis's end.
 Labels: TypeAlias = tuple[str | int, ...]
@@ -86,7 +86,7 @@ def _without_repeats(x: Tensor, labels: Labels) -> tuple[Tensor, Labels]:
             x = shaping.transpose(x, [*others, first, second])
             *batch, size, _ = shaping.sizes(x)
             # In rows one element longer, the diagonal is the first column.
-            flat = joining.pad(shaping.reshape(x, [*batch, size * size]), [[0, 0]] * len(batch) + [[0, size]])
+            flat = joining.pad_along(shaping.reshape(x, [*batch, size * size]), -1, 0, size)
             x = shaping.reshape(flat, [*batch, size, size + 1])[..., 0]
             return _without_repeats(x, tuple(labels[axis] for axis in [*others, first]))
     return x, labels
@@ -99,7 +99,7 @@ def _with_repeats(x: Tensor, labels: Labels, wanted: Labels) -> Tensor:
             axis = labels.index(label)
             x = shaping.transpose(x, [*range(axis), *range(axis + 1, len(labels)), axis])
             *batch, size = shaping.sizes(x)
-            rows = joining.pad(shaping.expand_dims(x, -1), [[0, 0]] * len(labels) + [[0, size]])
+            rows = joining.pad_along(shaping.expand_dims(x, -1), -1, 0, size)
             flat = shaping.reshape(rows, [*batch, size * (size + 1)])
             x = shaping.reshape(flat[..., : size * size], [*batch, size, size])
             labels = (*labels[:axis], *labels[axis + 1 :], label, label)
@@ -202,7 +202,7 @@ def einsum(equation: str, *inputs: Any, optimize: str = "greedy", name: str | No
 
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
     """Sums products over `axes[0]` of `a` and `axes[1]` of `b`, or over the last `axes` of `a` and first of `b`."""
-    a, b = products.operands(a, b)
+    a, b = arithmetic.operands(a, b)
     axes = basic.static_value(axes).tolist() if isinstance(axes, Tensor) else axes
     if not hasattr(axes, "__len__"):
         if axes < 0 or any(x.shape.rank is not None and axes > x.shape.rank for x in (a, b)):

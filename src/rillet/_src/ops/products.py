@@ -9,7 +9,6 @@ import numpy as np
 
 from rillet._src.core import dtypes
 from rillet._src.core.context import PLAIN, current
-from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import invalid
 from rillet._src.core.kernels import QUIET
@@ -54,10 +53,6 @@ def _factor_gradients(
     )
 
 
-def conjugate(x: Tensor) -> Tensor:
-    return casting.conj(x) if x.dtype.is_complex else x
-
-
 @kernel("MatMul", "T, T -> product: T", T=dtypes.NUMBERS, widen=True, ignores=["grad_a", "grad_b"])
 def mat_mul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Array:
     return _multiply(a.T if transpose_a else a, b.T if transpose_b else b)
@@ -75,7 +70,7 @@ def _mat_mul_gradient(
     def multiply(x: Tensor, y: Tensor, flip_x: bool, flip_y: bool) -> Tensor:
         return mat_mul(x, y, transpose_a=flip_x, transpose_b=flip_y)
 
-    return _factor_gradients(multiply, grad, conjugate(a), conjugate(b), transpose_a, transpose_b)
+    return _factor_gradients(multiply, grad, casting.conj(a), casting.conj(b), transpose_a, transpose_b)
 
 
 @kernel("BatchMatMulV2", "T, T -> T", T=dtypes.NUMBERS, widen=True, ignores=["grad_x", "grad_y"])
@@ -131,14 +126,6 @@ def sparse_mat_mul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose
     return mat_mul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
 
 
-def operands(a: Any, b: Any) -> tuple[Tensor, Tensor]:
-    """Two values as tensors. A plain value takes the other's dtype, if it fits."""
-    if not isinstance(a, Tensor) and isinstance(b, Tensor):
-        return convert_to_tensor(a, dtype_hint=b.dtype), b
-    a = convert_to_tensor(a)
-    return a, convert_to_tensor(b, dtype_hint=a.dtype)
-
-
 def matmul(
     a: Any,
     b: Any,
@@ -155,7 +142,7 @@ def matmul(
 ) -> Tensor:
     """The matrix product over the last two axes. The other axes broadcast."""
     if type(a) is not EagerTensor or type(b) is not EagerTensor:
-        a, b = operands(a, b)
+        a, b = arithmetic.operands(a, b)
     if type(a) is type(b) is EagerTensor and _scope() is PLAIN and not (adjoint_a or adjoint_b or output_type):
         dtype = a.dtype
         x = a.array.T if transpose_a else a.array
@@ -173,9 +160,9 @@ def matmul(
     flip_a, flip_b = bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b)
     casts = output_type is not None and not a.dtype == b.dtype == output_type
     if a.shape.rank == b.shape.rank == 2 and not casts:
-        a, b = conjugate(a) if adjoint_a else a, conjugate(b) if adjoint_b else b
+        a, b = casting.conj(a) if adjoint_a else a, casting.conj(b) if adjoint_b else b
         return mat_mul(a, b, transpose_a=flip_a, transpose_b=flip_b, name=name)
-    a, b = conjugate(a) if transpose_a else a, conjugate(b) if transpose_b else b
+    a, b = casting.conj(a) if transpose_a else a, casting.conj(b) if transpose_b else b
     if casts:
         return batch_mat_mul_v3(a, b, Tout=output_type, adj_x=flip_a, adj_y=flip_b, name=name)
     return batch_mat_mul(a, b, adj_x=flip_a, adj_y=flip_b, name=name or "MatMul")
@@ -191,6 +178,6 @@ def matvec(
     name: str | None = None,
 ) -> Tensor:
     """The product of matrices `a` and vectors `b`."""
-    a, b = operands(a, b)
+    a, b = arithmetic.operands(a, b)
     column = matmul(a, shaping.expand_dims(b, -1), transpose_a=transpose_a, adjoint_a=adjoint_a)
     return shaping.squeeze(column, [-1], name=name)

@@ -1,0 +1,1 @@
+from rillet._src.ops.products import matmul, matvec

@@ -1,0 +1,101 @@
+import io
+import wave
+
+import numpy as np
+from harness import Call, Record, floats, ints, strings
+
+SPECTRA = floats(2, 3, 4, 5, dtype="complex64", low=-1, high=1)
+SIGNALS = floats(2, 3, 4, 6, low=-1, high=1)
+SUFFIXES = {1: "", 2: "2D", 3: "3D"}
+
+
+def complex_records(kind, rank):
+    name = kind.upper() + SUFFIXES[rank]
+    calls = [Call(SPECTRA), Call(floats(3, 1, 2, dtype="complex128")), Call(SPECTRA[:0]), Call(SPECTRA[..., :0])]
+    wanted = getattr(np.fft, f"{kind}n")(SPECTRA, axes=range(-rank, 0))
+    return [
+        Record(name, calls, [Call(floats(*[2] * (rank - 1), dtype="complex64")), Call(SIGNALS)]),
+        Record(f"Batch{name}", [Call(SPECTRA).gives(wanted)]),
+    ]
+
+
+def real_records(rank):
+    even, odd, long = [3, 4, 6][-rank:], [2, 3, 5][-rank:], [3, 4, 12][-rank:]
+    return [
+        Record(
+            f"RFFT{SUFFIXES[rank]}",
+            [
+                Call(SIGNALS, even),
+                Call(SIGNALS.astype(float), np.array(odd, "int32"), Tcomplex="complex128"),
+                Call(SIGNALS[:0], even),
+            ],
+            [Call(SIGNALS, long), Call(SIGNALS, [2] * 4), Call(SIGNALS, [-1] * rank), Call(SIGNALS.astype(float), odd)],
+        ),
+        Record(
+            f"IRFFT{SUFFIXES[rank]}",
+            [Call(SPECTRA, even), Call(SPECTRA.astype(complex), odd, Treal="float64"), Call(SPECTRA[:0], even)],
+            [Call(SPECTRA, long)],
+        ),
+    ]
+
+
+def any_axes_record(kind):
+    """TensorFlow has no CPU kernels for these."""
+    x = SIGNALS if kind == "rfft" else SPECTRA
+    cases = [([4], [-1]), ([2, 3], [1, 2]), ([2, 3, 3, 5], [0, 1, 2, 3])]
+    calls = [Call(x, *case).gives(getattr(np.fft, f"{kind}n")(x, *case)) for case in cases]
+    return Record(f"{kind.upper()}ND", calls, [Call(x, [2, 2], [1, 1]), Call(x, [2], [4])])
+
+
+def wav(samples, width=2):
+    file = io.BytesIO()
+    with wave.open(file, "wb") as writer:
+        writer.setparams((samples.shape[1], width, 8000, 0, "NONE", ""))
+        writer.writeframes(samples.tobytes())
+    return file.getvalue()
+
+
+SOUND = wav(ints(9, 2, dtype="int16", low=-32768, high=32768))
+TAGGED = SOUND[:36] + b"LIST\4\0\0\0INFO" + SOUND[36:]
+POWERS = floats(2, 3, 257, low=0, high=9)
+
+RECORDS = [
+    *(record for kind in ("fft", "ifft") for rank in SUFFIXES for record in complex_records(kind, rank)),
+    *(record for rank in SUFFIXES for record in real_records(rank)),
+    *map(any_axes_record, ["fft", "ifft", "rfft", "irfft"]),
+    Record(
+        "DecodeWav",
+        [
+            Call(strings(SOUND)),
+            Call(strings(TAGGED), desired_channels=1, desired_samples=4),
+            Call(strings(SOUND), desired_channels=3, desired_samples=12),
+        ],
+        [
+            *(Call(strings(SOUND[:size])) for size in (0, 11, 30, 40, 50)),
+            Call(strings(wav(ints(4, 1, dtype="uint8"), width=1))),
+            Call(strings([SOUND])),
+        ],
+    ),
+    Record("EncodeWav", [Call(floats(9, 2), 8000), Call(floats(0, 1), 1)], [Call(floats(9), 1), Call(floats(9, 1), 0)]),
+    Record(
+        "AudioSpectrogram",
+        [
+            Call(floats(100, 2), window_size=30, stride=16),
+            Call(floats(64, 1), window_size=16, stride=20, magnitude_squared=True),
+            Call(floats(5, 1), window_size=16, stride=2),
+        ],
+        [Call(floats(9, 1), window_size=1, stride=1), Call(floats(9), window_size=4, stride=1)],
+    ),
+    Record(
+        "Mfcc",
+        [
+            Call(POWERS, 16000),
+            Call(
+                POWERS[..., :33], 8000, lower_frequency_limit=0, filterbank_channel_count=30, dct_coefficient_count=30
+            ),
+            Call(POWERS * 0, 22050, upper_frequency_limit=7600),
+            Call(POWERS[:, :0], 16000),
+        ],
+        [Call(POWERS, 16000, dct_coefficient_count=41), Call(POWERS, 0), Call(POWERS[0], 16000)],
+    ),
+]
