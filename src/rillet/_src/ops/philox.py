@@ -1,0 +1,180 @@
+"""The Philox 4x32-10 generator (Salmon et al., 2011), and TensorFlow's ways of turning its bits into numbers.
+
+All is written once, over Python's operators. Eager calls run it on arrays. In a graph it becomes elementwise core ops,
+so a dropout mask fuses with its consumer. A 32-bit word is held in a uint64, where products do not overflow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rillet._src.core import dtypes
+from rillet._src.core.conversion import convert_to_tensor
+from rillet._src.core.dtypes import DType
+from rillet._src.core.op import Op
+from rillet._src.core.specs import Array
+from rillet._src.core.tensor import Tensor
+from rillet._src.ops import catalog
+
+Word: TypeAlias = Any  # A Python int, a uint64 array or a `TensorWord`.
+
+WORD = 0xFFFFFFFF
+RESERVED = 256  # Blocks that a stateful generator sets aside for each number, whether used or not.
+_FRACTION_BITS = {dtypes.bfloat16: 7, dtypes.float16: 10, dtypes.float32: 23, dtypes.float64: 52}
+
+
+def block(key: Word, low: Word, high: Word) -> tuple[Word, ...]:
+    """The four random words for a 64-bit key and the two halves of a 128-bit counter."""
+    a, b, c, d = low & WORD, low >> 32, high & WORD, high >> 32
+    first, second = key & WORD, key >> 32
+    for _ in range(10):
+        p, q = a * 0xD2511F53, c * 0xCD9E8D57
+        a, b, c, d = (q >> 32) ^ b ^ first, q & WORD, (p >> 32) ^ d ^ second, p & WORD
+        first, second = (first + 0x9E3779B9) & WORD, (second + 0xBB67AE85) & WORD
+    return a, b, c, d
+
+
+def scramble(first: Word, second: Word) -> tuple[Word, Word]:
+    """The key and the counter's high half for a pair of seeds. Similar seeds give unrelated streams."""
+    a, b, c, d = block(0x02461E293EC8F720, first, second)
+    return a | (b << 32), c | (d << 32)
+
+
+def _op(name: str) -> Op:
+    return catalog.find(name)  # type: ignore[return-value]
+
+
+def _operator(name: str) -> Callable[[TensorWord, Any], TensorWord]:
+    def apply(self: TensorWord, other: Any) -> TensorWord:
+        tensor = other.tensor if isinstance(other, TensorWord) else np.array(other, np.uint64)
+        return TensorWord(_op(name)(self.tensor, tensor))
+
+    return apply
+
+
+class TensorWord:
+    """A uint64 tensor with the operators of an integer, which tensors lack."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    __add__, __mul__, __mod__ = _operator("AddV2"), _operator("Mul"), _operator("FloorMod")
+    __and__, __or__, __xor__ = _operator("BitwiseAnd"), _operator("BitwiseOr"), _operator("BitwiseXor")
+    __lshift__, __rshift__ = _operator("LeftShift"), _operator("RightShift")
+
+
+class Draw:
+    """`size` numbers from the stream that starts at a key and a counter, as flat arrays."""
+
+    def __init__(self, key: Word, low: Word, high: Word, size: Any) -> None:
+        self.key, self.low, self.high, self.size = key, low, high, size
+
+    def _block_numbers(self, per_block: int) -> Word:
+        return np.arange(-(-self.size // per_block), dtype=np.uint64)
+
+    def _interleave(self, lanes: Sequence[Any]) -> Any:
+        result = np.empty((len(lanes[0]), len(lanes)), lanes[0].dtype)
+        for position, lane in enumerate(lanes):
+            result[:, position] = lane
+        return result.ravel()[: self.size]
+
+    def _cast(self, value: Any, dtype: DType) -> Any:
+        return value.astype(dtype.numpy, copy=False)
+
+    def _word(self, value: Any) -> Word:
+        return self._cast(value, dtypes.uint64)
+
+    def _apply(self, name: str, *operands: Any) -> Any:
+        return getattr(np, name.lower())(*operands)
+
+    def _words(self, numbers: Word) -> tuple[Word, ...]:
+        low = numbers + self.low
+        carry = ((low ^ self.low) & self.low) >> 63
+        return block(self.key, low, carry + self.high)
+
+    def _fractions(self, numbers: Word, dtype: DType) -> list[Any]:
+        """The numbers in [0, 1) from each block: two of float64, or four of float32 with `dtype`'s precision."""
+        words, scale = self._words(numbers), 1 << _FRACTION_BITS[dtype]
+        whole, real = dtypes.int32, dtypes.float32
+        if dtype is dtypes.float64:
+            words, whole, real = ((words[0] << 32) | words[1], (words[2] << 32) | words[3]), dtypes.int64, dtype
+        return [self._cast(self._cast(word & (scale - 1), whole), real) * (1 / scale) for word in words]
+
+    def _normals(self, numbers: Word, dtype: DType) -> list[Any]:
+        """The Box-Muller transform of each pair of fractions."""
+        fractions = self._fractions(numbers, dtype if dtype is dtypes.float64 else dtypes.float32)
+        lanes = []
+        for first, second in zip(fractions[::2], fractions[1::2]):
+            radius = self._apply("Sqrt", self._apply("Log", self._apply("Maximum", first, 1e-7)) * -2.0)
+            angle = second * (2 * np.pi)
+            lanes += [self._apply("Sin", angle) * radius, self._apply("Cos", angle) * radius]
+        return lanes
+
+    def _bits(self, dtype: DType) -> Word:
+        if dtype.size < 8:
+            return self._interleave(self._words(self._block_numbers(4)))
+        a, b, c, d = self._words(self._block_numbers(2))
+        return self._interleave([a | (b << 32), c | (d << 32)])
+
+    def uniform(self, dtype: DType) -> Any:
+        return self._cast(self._interleave(self._fractions(self._block_numbers(_per_block(dtype)), dtype)), dtype)
+
+    def normal(self, dtype: DType) -> Any:
+        return self._cast(self._interleave(self._normals(self._block_numbers(_per_block(dtype)), dtype)), dtype)
+
+    def full_integers(self, dtype: DType) -> Any:
+        return self._cast(self._bits(dtype), dtype)
+
+    def integers(self, dtype: DType, minval: Any, maxval: Any) -> Any:
+        # Wrapping is intended: the span of a signed type may only fit the unsigned one.
+        span = self._word(maxval - minval) & ((1 << 8 * dtype.size) - 1)
+        return self._cast(self._bits(dtype) % span, dtype) + minval
+
+    def truncated_normal(self, dtype: DType) -> Array:
+        """Each group of outputs has its own stretch of the stream, and keeps the first normals within 2 of zero."""
+        per_block = _per_block(dtype)
+        starts = self._block_numbers(per_block) * (per_block * RESERVED // 4)
+        result = np.empty((len(starts), per_block), np.float64 if per_block == 2 else np.float32)
+        pending, filled = np.arange(len(starts)), np.zeros(len(starts), np.intp)
+        while len(pending):
+            for lane in self._normals(starts[pending], dtype):
+                kept = (np.abs(lane) < 2) & (filled[pending] < per_block)
+                groups = pending[kept]
+                result[groups, filled[groups]] = lane[kept]
+                filled[groups] += 1
+            starts, pending = starts + 1, pending[filled[pending] < per_block]
+        return self._cast(result.ravel()[: self.size], dtype)
+
+
+class TensorDraw(Draw):
+    """The same numbers as tensors. Each element works out its own block, so that nothing stands in fusion's way."""
+
+    def _block_numbers(self, per_block: int) -> Word:
+        zero, one = (convert_to_tensor(number, dtypes.int64) for number in (0, 1))
+        self._positions = self._word(_op("Range")(zero, self.size, one))
+        return self._positions >> (per_block // 2)
+
+    def _interleave(self, lanes: Sequence[Any]) -> Any:
+        words = isinstance(lanes[0], TensorWord)
+        choices, bit = [lane.tensor if words else lane for lane in lanes], 1
+        while len(choices) > 1:
+            odd = self._cast(self._positions & bit, dtypes.bool_)
+            choices, bit = [_op("SelectV2")(odd, b, a) for a, b in zip(choices[::2], choices[1::2])], 2 * bit
+        return TensorWord(choices[0]) if words else choices[0]
+
+    def _cast(self, value: Any, dtype: DType) -> Any:
+        tensor = value.tensor if isinstance(value, TensorWord) else value
+        return tensor if tensor.dtype is dtype else _op("Cast")(tensor, DstT=dtype)
+
+    def _word(self, value: Any) -> Word:
+        return TensorWord(self._cast(value, dtypes.uint64))
+
+    def _apply(self, name: str, *operands: Any) -> Any:
+        return _op(name)(*operands)
+
+
+def _per_block(dtype: DType) -> int:
+    return 2 if dtype is dtypes.float64 else 4

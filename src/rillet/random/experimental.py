@@ -1,0 +1,6 @@
+"""Random functions that TensorFlow keeps under `experimental`."""
+
+from rillet._src.ops.random import fold_in as stateless_fold_in
+from rillet._src.ops.random import split as stateless_split
+from rillet._src.ops.random_sampling import stateless_shuffle
+from rillet._src.ops.random_seeds import Algorithm
