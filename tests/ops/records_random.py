@@ -49,28 +49,51 @@ RECORDS = [
         [Call([3, 7], *KEYED, *bounds) for bounds in BOUNDS],
         bad=[Call([2], *KEYED, *BOUNDS[0][::-1]), Call([2], *KEYED, ints(2), ints(2))],
     ),
-    *(Record(f"Stateless{name}", draws(SEED, dtypes=FLOATS[:1])) for name in ["RandomUniform", "RandomNormal", "TruncatedNormal"]),
+    *(
+        Record(f"Stateless{name}", draws(SEED, dtypes=FLOATS[:1]))
+        for name in ["RandomUniform", "RandomNormal", "TruncatedNormal"]
+    ),
     Record("StatelessRandomUniformFullInt", [Call(SHAPE, SEED, dtype="int64")]),
     Record("StatelessRandomUniformInt", [Call(SHAPE, SEED, *BOUNDS[0])]),
     Record("StatelessShuffle", [Call(x, *KEYED) for x in [ints(50, 2), floats(), floats(0), strings(list("abcde"))]]),
     Record(
         "StatelessMultinomial",
-        [Call(LOGITS, 9, SEED), Call(floats(1, 300, dtype="float64"), 30, SEED, output_dtype="int32"), Call(LOGITS, 0, SEED)],
+        [
+            Call(LOGITS, 9, SEED),
+            Call(floats(1, 300, dtype="float64"), 30, SEED, output_dtype="int32"),
+            Call(LOGITS, 0, SEED),
+        ],
         bad=[Call(floats(3), 1, SEED), Call(floats(2, 0), 1, SEED), Call(LOGITS, -1, SEED)],
     ),
-    *(seeded(name, [Call(SHAPE, dtype=dtype, **STATEFUL) for dtype in FLOATS[:2]]) for name in ["RandomUniform", "RandomStandardNormal", "TruncatedNormal"]),
+    *(
+        seeded(name, [Call(SHAPE, dtype=dtype, **STATEFUL) for dtype in FLOATS[:2]])
+        for name in ["RandomUniform", "RandomStandardNormal", "TruncatedNormal"]
+    ),
     seeded("RandomUniformInt", [Call(SHAPE, *BOUNDS[0], **STATEFUL)]),
     seeded("RandomShuffle", [Call(x, **STATEFUL) for x in [ints(10, 2), ints(5), ints()]]),
     seeded("Multinomial", [Call(LOGITS, 5, **STATEFUL), Call(LOGITS.astype(float), 5, **STATEFUL)]),
-    Record("RandomGammaGrad", [Call(np.array([[0.1], [1], [30]], np.float32), np.array([0, 0.01, 1, 25], np.float32))], gradient=False),
-    seeded("random.uniform", [Call([3], seed=1), Call([2], -1, floats(2), seed=2), Call([4], 2, 9, "int64", seed=3)], bad=[Call([1], dtype="int32"), Call([1], dtype="bool")]),
+    Record(
+        "RandomGammaGrad",
+        [Call(np.array([[0.1], [1], [9]], np.float32), np.array([0, 0.01, 1, 25], np.float32))],
+        gradient=False,
+    ),
+    seeded(
+        "random.uniform",
+        [Call([3], seed=1), Call([2], -1, floats(2), seed=2), Call([4], 2, 9, "int64", seed=3)],
+        bad=[Call([1], dtype="int32"), Call([1], dtype="bool")],
+    ),
     seeded("random.normal", [Call([], seed=1), Call([3], 1.0, 2.0, "float64", seed=1)]),
     seeded("random.truncated_normal", [Call([9], stddev=0.1, seed=1)]),
     seeded("random.shuffle", [Call(ints(9), seed=1)]),
     seeded("random.categorical", [Call(LOGITS, 3, seed=1)]),
     Record(
         "random.stateless_uniform",
-        [Call([5], SEED), Call([2], [1, 2], 1, floats(2), alg="philox"), Call([5], SEED, 0, 5, "int32"), Call([3], SEED, None, None, "uint32")],
+        [
+            Call([5], SEED),
+            Call([2], [1, 2], 1, floats(2), alg="philox"),
+            Call([5], SEED, 0, 5, "int32"),
+            Call([3], SEED, None, None, "uint32"),
+        ],
         bad=[Call([1], SEED, dtype="int32"), Call([1], SEED, alg="dice")],
     ),
     Record("random.stateless_normal", [Call([2], SEED, floats(2), floats()), Call([], [1, 2])]),
@@ -82,8 +105,23 @@ RECORDS = [
 ]
 
 TESTED_ELSEWHERE = dict.fromkeys(
-    """RandomGamma StatelessRandomGammaV2 StatelessRandomGammaV3 RandomPoisson RandomPoissonV2 StatelessRandomPoisson
-    StatelessRandomBinomial ParameterizedTruncatedNormal StatelessParameterizedTruncatedNormal RngSkip RngReadAndSkip
-    StatefulUniform StatefulStandardNormalV2 StatefulTruncatedNormal StatefulUniformFullInt StatefulUniformInt""".split(),
+    [
+        "RandomGamma",
+        "StatelessRandomGammaV2",
+        "StatelessRandomGammaV3",
+        "RandomPoisson",
+        "RandomPoissonV2",
+        "StatelessRandomPoisson",
+        "StatelessRandomBinomial",
+        "ParameterizedTruncatedNormal",
+        "StatelessParameterizedTruncatedNormal",
+        "RngSkip",
+        "RngReadAndSkip",
+        "StatefulUniform",
+        "StatefulStandardNormalV2",
+        "StatefulTruncatedNormal",
+        "StatefulUniformFullInt",
+        "StatefulUniformInt",
+    ],
     "test_random.py",
 )

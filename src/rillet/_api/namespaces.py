@@ -1,3 +1,3 @@
 """Shows the lazily loaded namespaces to editors and type checkers."""
 
-from rillet import dtypes, errors
+from rillet import dtypes, errors, random

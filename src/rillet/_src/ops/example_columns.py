@@ -154,7 +154,9 @@ class _Batch:
 
     def columns(self) -> Columns:
         lookup, size = self.lookup, len(self.splits) - 1
-        examples, starts, ends = self._fields(self._only_field(_FIRST, self.splits[:-1], self.splits[1:]), self.splits[1:])
+        examples, starts, ends = self._fields(
+            self._only_field(_FIRST, self.splits[:-1], self.splits[1:]), self.splits[1:]
+        )
         key_starts, key_ends = self._field(starts)
         _expect((self.data.take(starts) == _FIRST) & (key_ends <= ends))
         starts = self._only_field(_SECOND, key_ends, ends)

@@ -130,7 +130,9 @@ def _sip(key: Ints, load: Load, length: Long, typical: int) -> Long:
 
 
 def _one(function: Hash, string: bytes) -> int:
-    return function(lambda offset: int.from_bytes(string[offset : offset + 8], "little"), len(string), len(string)) & LONG
+    return (
+        function(lambda offset: int.from_bytes(string[offset : offset + 8], "little"), len(string), len(string)) & LONG
+    )
 
 
 def _hashes(function: Hash, group_of: Callable[[Array], Array], strings: Array) -> Array:

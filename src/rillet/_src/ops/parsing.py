@@ -30,7 +30,9 @@ class _Wanted(NamedTuple):
     def of(keys: Sequence[Any], types: Sequence[DTypes], dense_shapes: Shapes) -> _Wanted:
         flat = [np.ravel(group).tolist() if type(group) is np.ndarray else list(map(_key, group)) for group in keys]
         if list(map(len, flat)) != list(map(len, types)) or len(dense_shapes) != len(types[1]):
-            raise invalid(f"the keys {flat}, dtypes {list(types)} and dense shapes {list(dense_shapes)} do not pair up.")
+            raise invalid(
+                f"the keys {flat}, dtypes {list(types)} and dense shapes {list(dense_shapes)} do not pair up."
+            )
         all_types = tuple([dtype for group in types for dtype in group])
         if not example_columns.KINDS.keys() >= set(all_types):
             raise invalid(f"features must be string, float32 or int64, but are {list(all_types)}.")
@@ -150,7 +152,9 @@ def parse_examples(
     dense_shapes: Shapes,
 ) -> list[Any]:
     types = sparse_types, _types_of(dense_defaults), ragged_value_types
-    return _examples(serialized, _Wanted.of([sparse_keys, dense_keys, ragged_keys], types, dense_shapes), dense_defaults)
+    return _examples(
+        serialized, _Wanted.of([sparse_keys, dense_keys, ragged_keys], types, dense_shapes), dense_defaults
+    )
 
 
 @parse_examples.shape
@@ -216,7 +220,9 @@ def _feature_lists(messages: list[Any], wanted: _Wanted, optional: set[bytes], b
         if position in wanted.dense:
             if key not in optional and any(entry is None for entry in found):
                 raise invalid(f"an example lacks the feature list {key!r}, which is not allowed to be missing.")
-            dense = _padded_steps(key, steps, counts, values, wanted.dense_shapes[position - wanted.sparse_count], dtype)
+            dense = _padded_steps(
+                key, steps, counts, values, wanted.dense_shapes[position - wanted.sparse_count], dtype
+            )
             start, parts = 3, [dense, steps] if batched else [dense[0], steps[0]]
         elif position in wanted.ragged:
             start, parts = 5, [values, rows.splits_of(steps), rows.splits_of(counts)]
@@ -231,7 +237,9 @@ def _feature_lists(messages: list[Any], wanted: _Wanted, optional: set[bytes], b
 
 def _padded_steps(key: bytes, steps: Array, counts: Array, values: Array, shape: TensorShape, dtype: DType) -> Array:
     if not shape.is_fully_defined() or (counts != shape.num_elements()).any():
-        raise invalid(f"each step of the feature list {key!r} must fill the shape {shape}, but they have {counts} values.")
+        raise invalid(
+            f"each step of the feature list {key!r} must fill the shape {shape}, but they have {counts} values."
+        )
     dense = rows.blank((len(steps), steps.max(initial=0), *shape), dtype.numpy)
     dense[np.arange(dense.shape[1]) < steps[:, None]] = values.reshape(len(counts), *shape)
     return dense
@@ -244,14 +252,20 @@ def _sequences(serialized: Array, keys: list[Any], optional: Any, defaults: list
     list_types = [attrs.get(f"feature_list_{kind}_types", ()) for kind in ("sparse", "dense", "ragged_value")]
     lists = _Wanted.of(keys[3:], list_types, attrs["feature_list_dense_shapes"])
     messages = [example_columns.parse(protos.SequenceExample, data) for data in serialized.ravel().tolist()]
-    columns = example_columns.of_messages([message.context.feature for message in messages], context.keys, context.types)
+    columns = example_columns.of_messages(
+        [message.context.feature for message in messages], context.keys, context.types
+    )
     batched = serialized.ndim > 0
     return _outputs(columns, context, defaults, batched) + _feature_lists(messages, lists, set(optional), batched)
 
 
 def _sequence_shapes(batch: Shape, attrs: dict[str, Any]) -> list[Any]:
     def kinds(prefix: str) -> tuple[Any, ...]:
-        return attrs[f"{prefix}_sparse_types"], attrs[f"{prefix}_dense_shapes"], attrs.get(f"{prefix}_ragged_value_types", ())
+        return (
+            attrs[f"{prefix}_sparse_types"],
+            attrs[f"{prefix}_dense_shapes"],
+            attrs.get(f"{prefix}_ragged_value_types", ()),
+        )
 
     *padded, values, splits = _shapes(batch, *kinds("feature_list"), steps=[UNKNOWN])
     return [*_shapes(batch, *kinds("context")), *padded, [batch] * len(padded[3]), values, splits, values]

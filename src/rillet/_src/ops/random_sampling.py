@@ -80,7 +80,7 @@ def _multinomial(
     logits: Tensor, num_samples: Tensor, *, seed: int = 0, seed2: int = 0, output_dtype: DType = dtypes.int64
 ) -> Tensor:
     def count() -> Tensor:
-        per_row = (casting.cast(num_samples, dtypes.int64) + 3) // 4 * (8 if logits.dtype is dtypes.float64 else 4)
+        per_row = (casting.cast(num_samples, dtypes.int64) + 3) // 4 * 8
         return shaping.shape(logits, dtypes.int64)[0] * per_row
 
     start = random_seeds.next_key_counter(seed, seed2, f"categorical {logits.dtype.name}", count)

@@ -1,0 +1,108 @@
+"""Random streams over several calls, and the distributions that agree with TensorFlow only in law."""
+
+import os
+
+import harness
+import numpy as np
+import pytest
+
+import rillet
+
+SEED, KEY, COUNTER = [1, 2], np.array([3], np.uint64), np.array([4, 5], np.uint64)
+MANY = 20_000
+
+
+def assert_same(program, tensorflow):
+    for mine, theirs in zip(program(rillet), program(tensorflow), strict=True):
+        harness.assert_close(mine, theirs)
+
+
+@pytest.fixture(autouse=True)
+def unseeded():
+    yield
+    rillet.random.set_seed(None)
+
+
+def test_global_seed_gives_tensorflows_numbers(tensorflow):
+    def program(tf):
+        results = []
+        for seed in 1234, 1234, 0:
+            tf.random.set_seed(seed)
+            step = tf.function(lambda: [tf.random.uniform([3]), tf.random.normal([2], 1.0)])
+            results += [tf.random.normal([2, 3]), tf.random.uniform([], 1, 3), tf.random.truncated_normal([9])]
+            results += [tf.random.uniform([4], 0, 9, tf.int32), tf.random.shuffle(tf.range(6)), *step(), *step()]
+        return results
+
+    assert_same(program, tensorflow)
+
+
+def test_generator_variables_move_on_as_in_tensorflow(tensorflow):
+    def program(tf):
+        state = tf.Variable(np.array([-300, 4, 77], np.int64))
+        draw, raw = {"resource": state.handle, "algorithm": 1}, tf.raw_ops
+        names = "StatefulUniform", "StatefulStandardNormalV2", "StatefulTruncatedNormal", "StatefulUniformFullInt"
+        results = [getattr(raw, name)(**draw, shape=[2, 3]) for name in names]
+        results.append(raw.StatefulUniformInt(**draw, shape=[5], minval=3, maxval=9))
+        raw.RngSkip(**draw, delta=3)
+        return [*results, raw.RngReadAndSkip(resource=state.handle, alg=1, delta=2), state.read_value()]
+
+    assert_same(program, tensorflow)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda tf: tf.random.gamma([MANY], [0.3, 5.0], [[1.0], [2.0]], seed=1),
+        lambda tf: tf.random.stateless_gamma([MANY, 2], SEED, [0.3, 5.0], 2.0),
+        lambda tf: tf.raw_ops.StatelessRandomGammaV3(shape=[MANY], key=KEY, counter=COUNTER, alg=1, alpha=2.0),
+        lambda tf: tf.random.poisson([MANY], [0.0, 0.5, 40.0], seed=1),
+        lambda tf: tf.random.stateless_poisson([MANY, 2], SEED, [0.5, 40.0]),
+        lambda tf: tf.random.stateless_binomial([MANY, 3], SEED, [5.0, 9.0, 200.0], [1.0, 0.2, 0.7]),
+        lambda tf: tf.random.stateless_parameterized_truncated_normal([MANY, 2], SEED, 1.0, 2.0, [0.0, 9.0], 11.0),
+        lambda tf: tf.transpose(
+            tf.raw_ops.ParameterizedTruncatedNormal(
+                shape=[2, MANY], means=[0.0, 5.0], stdevs=[1.0, 2.0], minvals=0.5, maxvals=6.0, seed=1
+            )
+        ),
+    ],
+)
+def test_distribution(draw, tensorflow):
+    from scipy.stats import ks_2samp
+
+    mine, theirs = draw(rillet).numpy(), draw(tensorflow).numpy()
+    assert (mine.dtype, mine.shape) == (theirs.dtype, theirs.shape)
+    assert ks_2samp(mine, theirs, method="asymp").statistic.max() < 0.025
+
+
+def test_old_poisson_has_the_rates_dtype_and_mean():
+    samples = rillet.raw_ops.RandomPoisson(shape=[MANY], rate=np.float64(3), seed=1).numpy()
+    assert samples.dtype == np.float64
+    assert abs(samples.mean() - 3) < 0.05
+
+
+def test_gradients_of_samples_are_those_of_their_means():
+    alpha, mean = rillet.constant([0.5, 4.0]), rillet.constant(0.0)
+    with rillet.GradientTape() as tape:
+        tape.watch([alpha, mean])
+        gammas = rillet.random.stateless_gamma([MANY, 2], SEED, alpha)
+        normals = rillet.random.stateless_parameterized_truncated_normal([MANY], SEED, mean)
+    by_alpha, by_mean = tape.gradient([gammas / MANY, normals / MANY], [alpha, mean])
+    np.testing.assert_allclose(by_alpha, 1, atol=0.03)
+    np.testing.assert_allclose(by_mean, 0.7737, atol=0.01)  # The variance of a normal cut off at 2.
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_has_its_own_stream():
+    reader, writer = os.pipe()
+    rillet.random.uniform([4])
+    child = os.fork()
+    numbers = rillet.random.uniform([4]).numpy().tobytes()
+    if child == 0:
+        os.write(writer, numbers)
+        os._exit(0)
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        theirs = pipe.read()
+    os.waitpid(child, 0)
+    assert len(theirs) == len(numbers)
+    assert theirs != numbers
