@@ -163,6 +163,7 @@ INDICES = (int32, int64)
 REALS = FLOATS + INTEGERS
 NUMBERS = REALS + COMPLEX
 QUANTIZED = (qint8, quint8, qint16, quint16, qint32)
+DIFFERENTIABLE = frozenset([*INEXACT, *(dtype.as_ref for dtype in INEXACT), resource, variant])
 
 
 def of_numpy(dtype: np.dtype[Any]) -> DType:

@@ -6,13 +6,18 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from rillet._src.core import dtypes
-from rillet._src.core.context import Context, current, execute, using
+from rillet._src.core import dtypes, nest
+from rillet._src.core.context import current, execute, using
 from rillet._src.core.conversion import convert_to_tensor
+from rillet._src.core.lifting import Trace, init_scope
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.nodes import Operation, SymbolicTensor
+from rillet._src.ops import basic, calls
+from rillet._src.ops.variables import READERS
+
+_LARGEST_KNOWN_CAPTURE = 64
 
 
 class Function:
@@ -52,50 +57,160 @@ class Function:
     def stateful(self) -> bool:
         return any(node.definition.stateful for node in self.nodes)
 
-    def replay(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Executes the nodes one by one in the current context. `inputs` includes the captures."""
+    def replay(self, inputs: Sequence[Tensor], inline: bool = False) -> list[Tensor]:
+        """Executes the nodes one by one in the current context, and with `inline` those of the functions it calls.
+
+        `inputs` includes the captures.
+        """
         values = dict(zip(map(id, self.inputs), inputs, strict=True))
         for node in self.nodes:
-            outputs = execute(node.definition, [values[id(tensor)] for tensor in node.inputs], node.attrs)
-            values.update(zip(map(id, node.outputs), outputs))
+            arguments = [values[id(tensor)] for tensor in node.inputs]
+            if inline and node.definition in (calls.stateful_call, calls.stateless_call):
+                outputs = node.attrs["f"].replay(arguments, inline)
+            else:
+                outputs = execute(node.definition, arguments, node.attrs)
+            for old, new in zip(node.outputs, outputs):
+                values[id(old)] = new
+                if inline and isinstance(new, SymbolicTensor) and new.shape.is_compatible_with(old.shape):
+                    new.set_shape(old.shape)  # It may have been told more than inference finds.
         return [values[id(tensor)] for tensor in self.outputs]
+
+    def call(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Executes one op that calls this function. `inputs` includes the captures."""
+        op = calls.stateful_call if self.stateful else calls.stateless_call
+        taken, given = (tuple(tensor.dtype.base_dtype for tensor in side) for side in (self.inputs, self.outputs))
+        return execute(op, inputs, op.bind([x.dtype for x in inputs], {"Tin": taken, "Tout": given, "f": self}))
 
     def __repr__(self) -> str:
         return f"<Function {self.name}>"
 
 
-class FuncGraph(Graph):
+class FuncGraph(Graph, Trace):
     """The graph of a function being traced. It captures tensors from the contexts around it."""
 
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name
-        self.outer: Context = current.get().context
+        self.outer = current.get().context
         self.captured: dict[int, tuple[Tensor, SymbolicTensor]] = {}
+        self.outer_values: dict[Operation, Any] = {}  # What placeholders stand for, where that is known.
+        self._lifted: dict[Operation, list[Tensor]] = {}
 
     def own(self, tensor: Tensor) -> SymbolicTensor:
         if isinstance(tensor, SymbolicTensor) and tensor.graph is self:
             return tensor
         if id(tensor) not in self.captured:
+            spec = tensor.spec
             if isinstance(tensor, EagerTensor):
                 # What can carry no gradient and no state need not be an input.
-                if tensor.dtype not in (*dtypes.INEXACT, dtypes.resource, dtypes.variant):
+                if tensor.dtype not in dtypes.DIFFERENTIABLE:
                     return self.constant(tensor.array, tensor.dtype)
-            elif not self._is_inside(getattr(tensor, "graph", None)):
+                if tensor.dtype not in dtypes.INEXACT or tensor.array.size > _LARGEST_KNOWN_CAPTURE:
+                    spec = plain_spec(tensor)  # A graph is full of cycles, so what it holds is freed late.
+            elif not self.is_inside(getattr(tensor, "graph", None)):
                 raise TypeError(f"{tensor!r} was made in another trace, which has ended. Return it from that function.")
-            self.captured[id(tensor)] = tensor, self.placeholder(tensor.spec, "capture")
+            inner = self.placeholder(spec if spec.dtype is spec.dtype.base_dtype else plain_spec(tensor), "capture")
+            self.captured[id(tensor)] = tensor, inner
+            self.outer_values[inner.op] = tensor
         return self.captured[id(tensor)][1]
 
-    def _is_inside(self, graph: Graph | None) -> bool:
-        return self.outer is graph or (isinstance(self.outer, FuncGraph) and self.outer._is_inside(graph))
+    def is_inside(self, graph: Graph | None) -> bool:
+        return self.outer is graph or (isinstance(self.outer, FuncGraph) and self.outer.is_inside(graph))
+
+    def lift(self, tensor: Tensor) -> Tensor:
+        graph = getattr(tensor, "graph", None)
+        if not isinstance(graph, FuncGraph):
+            return tensor
+        with init_scope():
+            return recompute(tensor, graph._outer_value, graph._lifted)
+
+    def _outer_value(self, tensor: SymbolicTensor) -> Tensor | None:
+        value = basic.get_static_value(tensor)
+        if tensor.op.type in ("ZerosLike", "OnesLike") and tensor.shape.is_fully_defined() and tensor.dtype.is_numeric:
+            return basic.constant(int(tensor.op.type == "OnesLike"), tensor.dtype, tensor.shape)
+        if tensor.op in self.outer_values:
+            return self.lift(convert_to_tensor(self.outer_values[tensor.op]))
+        if value is not None:
+            return basic.constant(value, tensor.dtype)
+        if tensor.op.type == "Placeholder":
+            raise ValueError(f"A variable's initial value depends on {tensor!r}, which has no value yet.")
+        return None
 
     def finish(self, inputs: Sequence[SymbolicTensor], outputs: Sequence[Tensor]) -> Function:
         """The function that gives `outputs` and has every effect that was traced."""
         own_outputs = [self.own(tensor) for tensor in outputs]
-        captures = list(self.captured.values())
-        effects = [node for node in self.nodes if node.definition.stateful]
+        effects = _order_effects(self.nodes)
+        nodes = Function(self.name, self, inputs, own_outputs, effects).nodes
+        used = set(nodes)  # Among them the placeholders of the captures that matter.
+        captures = [(outer, inner) for outer, inner in self.captured.values() if inner.op in used]
+        self.captured, self.outer_values, self._lifted = {}, {}, {}
         all_inputs = [*inputs, *(inner for _, inner in captures)]
         return Function(self.name, self, all_inputs, own_outputs, effects, [outer for outer, _ in captures])
+
+
+def _order_effects(nodes: Sequence[Operation]) -> list[Operation]:
+    """The nodes with effects, after joining them by control edges so that a saved graph keeps program order.
+
+    Two handles may be one variable, so all effects form one chain. Only the reads between two writes are free.
+    """
+    effects: list[Operation] = []
+    reads: list[Operation] = []
+    last: list[Operation] = []
+    for node in nodes:
+        if node.definition.stateful:
+            effects.append(node)
+            earlier = last if node.type in READERS else reads or last
+            node.control_inputs = list(dict.fromkeys([*node.control_inputs, *earlier]))
+            if node.type in READERS:
+                reads.append(node)
+            else:
+                reads, last = [], [node]
+    return effects
+
+
+def plain_spec(tensor: Tensor) -> Spec:
+    """A tensor's spec without its value."""
+    spec = tensor.spec
+    return Spec(spec.dtype.base_dtype, spec.dims, spec.contents)
+
+
+def as_outputs(result: Any) -> tuple[Any, list[Tensor]]:
+    """What a traced Python function returned, with tensors or `None` for leaves, and those tensors."""
+
+    def convert(leaf: Any) -> Tensor | None:
+        if leaf is None or isinstance(leaf, Operation):
+            return None
+        try:
+            return convert_to_tensor(leaf)
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"A traced function must return tensors or `None`, but returned {leaf!r}: {error}"
+            ) from None
+
+    result = nest.map_structure(convert, result, expand_composites=True)
+    return result, [leaf for leaf in nest.flatten(result, expand_composites=True) if leaf is not None]
+
+
+def recompute(
+    tensor: Any, given: Callable[[SymbolicTensor], Tensor | None], copies: dict[Operation, list[Tensor]]
+) -> Tensor:
+    """Executes again, in the current context, the nodes that lead to `tensor` from the tensors that are `given`."""
+    pending, values = [tensor], dict[int, Tensor]()
+    while pending:
+        top = pending[-1]
+        if id(top) not in values:
+            node = top.op
+            value = copies[node][top.value_index] if node in copies else given(top)
+            if value is None:
+                missing = [x for x in node.inputs if id(x) not in values]
+                if missing:
+                    pending += missing
+                    continue
+                copies[node] = execute(node.definition, [values[id(x)] for x in node.inputs], node.attrs)
+                value = copies[node][top.value_index]
+            values[id(top)] = value
+        pending.pop()
+    return values[id(tensor)]
 
 
 def trace(function: Callable[..., Sequence[Any]], specs: Sequence[Spec], name: str) -> Function:

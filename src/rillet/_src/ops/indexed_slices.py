@@ -9,13 +9,15 @@ from rillet._src.core.dtypes import DType
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import Tensor
+from rillet._src.core.type_specs import CompositeTensor
 from rillet._src.ops import segments
 
 
-class IndexedSlices:
+class IndexedSlices(CompositeTensor):
     """Stands for zeros of `dense_shape` with `values[i]` added to row `indices[i]`. Indices may repeat."""
 
     is_tensor_like = True
+    _fields = ("values", "indices", "dense_shape")
 
     def __init__(self, values: Any, indices: Any, dense_shape: Any = None) -> None:
         self.values, self.indices, self.dense_shape = values, indices, dense_shape

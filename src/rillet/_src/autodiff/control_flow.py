@@ -1,0 +1,1 @@
+"""Gradients of the ops that run other functions."""

@@ -1,0 +1,174 @@
+"""Splits a function into a forward function, which also returns residuals, and backward functions that take them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from rillet._src.autodiff.backward import Gradients, backward, reached, steps_of
+from rillet._src.autodiff.values import dense, gradient_spec
+from rillet._src.core import dtypes, nest
+from rillet._src.core.context import current, runtime, using
+from rillet._src.core.op import Op
+from rillet._src.core.signature import Attrs
+from rillet._src.core.tensor import EagerTensor, Tensor
+from rillet._src.graph import size_values
+from rillet._src.graph.function import FuncGraph, Function, plain_spec, recompute
+from rillet._src.graph.nodes import Operation, SymbolicTensor
+from rillet._src.ops import basic
+from rillet._src.ops.variable import variables_of, watch_variables
+
+
+class Backward(NamedTuple):
+    """Maps seeds, then tensors of the forward graph, to the leaves of `gradients`: one entry for each input."""
+
+    function: Function
+    gradients: list[Any]
+
+
+class _BackwardGraph(FuncGraph):
+    """Captures the forward tensors that are kept, and computes the others again."""
+
+    def __init__(self, derivative: Derivative) -> None:
+        super().__init__(f"{derivative.graph.name}_backward")
+        self.outer = derivative.graph
+        self.derivative: Any = derivative
+        self.copies: dict[Operation, list[Tensor]] = {}
+
+    def own(self, tensor: Tensor) -> SymbolicTensor:
+        if getattr(tensor, "graph", None) is self.outer:
+            with using(self):
+                tensor = recompute(tensor, self._kept, self.copies)
+        return super().own(tensor)
+
+    def _kept(self, tensor: SymbolicTensor) -> Tensor | None:
+        return super().own(tensor) if self.derivative.keeps(tensor) else None
+
+    def execute(self, op: Op, inputs: Sequence[Tensor], attrs: Attrs, name: str | None) -> list[Tensor]:
+        if op.name == "Shape" and inputs[0].shape.is_fully_defined():  # Spares a residual.
+            return [basic.constant(inputs[0].shape.as_list(), attrs["out_type"])]
+        return super().execute(op, inputs, attrs, name)
+
+
+class Derivative:
+    """A function's derivative by its `wanted` inputs.
+
+    `forward` gives the function's outputs and then the residuals. With `recomputing`, these are only the results of
+    stateful ops, and a backward function starts again from them and the inputs.
+    """
+
+    def __init__(self, function: Function, wanted: tuple[bool, ...], recomputing: bool) -> None:
+        self.wanted, self._recomputing = wanted, recomputing
+        self._backwards: dict[tuple[int, ...], Backward] = {}
+        self._places: dict[int, int] | None = None
+        with using(runtime()):
+            self.graph = FuncGraph(f"{function.name}_forward")
+        self._inputs = [self.graph.placeholder(plain_spec(tensor), "input") for tensor in function.inputs]
+        self._sources = [tensor for tensor, want in zip(self._inputs, wanted) if want]
+        with using(self.graph):
+            self._outputs: list[Any] = function.replay(self._inputs, inline=True)
+        at_hand = {id(tensor) for tensor in (*self._inputs, *([] if recomputing else self._outputs))}
+        self.residuals = [tensor for tensor in self._all_residuals() if id(tensor) not in at_hand]
+        self._outputs += self.residuals
+        self._places = {id(tensor): place for place, tensor in enumerate([*self._inputs, *self._outputs])}
+        self.forward = self.graph.finish(self._inputs, self._outputs)
+
+    def _all_residuals(self) -> list[Any]:
+        """What a backward pass from every output needs, or from each that allows one."""
+        live = reached(steps_of(self.graph.nodes), self._sources).watched
+        every = tuple(id(output) in live for output in self._outputs)
+        try:
+            backwards = [self.backward(every)]
+        except LookupError:  # That is an error only if the output at fault gets a gradient.
+            backwards = []
+            for position in [position for position, is_live in enumerate(every) if is_live]:
+                with suppress(LookupError):
+                    backwards.append(self.backward(tuple(i == position for i in range(len(every)))))
+        captures = [tensor for each in backwards for tensor in each.function.captures]
+        return list({id(tensor): tensor for tensor in captures if isinstance(tensor, SymbolicTensor)}.values())
+
+    def keeps(self, tensor: SymbolicTensor) -> bool:
+        """Whether a backward function is given this forward tensor."""
+        node = tensor.op
+        if node.type == "Placeholder":
+            return True
+        if node.definition.stateful:
+            if self._places is not None and id(tensor) not in self._places:
+                raise LookupError(f"Cannot differentiate this stateful {node.type} again outside of its function.")
+            return True
+        # The compiler must see where constants and sizes come from.
+        is_size = node.type in size_values.SIZE_OPS and tensor.dtype.is_integer and size_values.is_small(tensor.spec)
+        if self._recomputing or is_size or node.type == "Const":
+            return False
+        return self._places is None or id(tensor) in self._places
+
+    def backward(self, seeded: Sequence[bool]) -> Backward:
+        """The backward function for gradients of these outputs of `forward`."""
+        targets = [output for output, is_seeded in zip(self._outputs, seeded) if is_seeded]
+        key = tuple(position for position, is_seeded in enumerate(seeded) if is_seeded)
+        if key not in self._backwards:
+            graph = _BackwardGraph(self)
+            seeds = [graph.placeholder(gradient_spec(target.spec), "seed") for target in targets]
+            with using(graph):
+                found = iter(backward(steps_of(self.graph.nodes), targets, seeds, self._sources))
+                gradients = [next(found) if want else None for want in self.wanted]
+                leaves = [leaf for leaf in nest.flatten(gradients, expand_composites=True) if leaf is not None]
+                self._backwards[key] = Backward(graph.finish(seeds, [dense(leaf) for leaf in leaves]), gradients)
+            graph.derivative = None
+        return self._backwards[key]
+
+    def places(self, backward: Backward) -> list[int]:
+        """Which of the inputs and outputs of `forward`, counted in that order, a backward function takes."""
+        assert self._places is not None
+        return [self._places[id(tensor)] for tensor in backward.function.captures if id(tensor) in self._places]
+
+    def gradients(self, values: Sequence[Any], grads: Gradients) -> Gradients:
+        """The gradients of the inputs, given the inputs and outputs of a call of `forward` as `values`."""
+        assert self._places is not None
+        function, gradients = self.backward([grad is not None for grad in grads])
+        kept = [values[self._places[id(x)]] if id(x) in self._places else x for x in function.captures]
+        arguments = [*(dense(grad) for grad in grads if grad is not None), *kept]
+        results = iter(call(function, arguments) if current.get().context.eager else function.replay(arguments))
+        return nest.map_structure(
+            lambda leaf: None if leaf is None else next(results), gradients, expand_composites=True
+        )
+
+
+def derivative(function: Function, wanted: Sequence[bool], recomputing: bool) -> Derivative:
+    key = Derivative, tuple(wanted), recomputing
+    if key not in function.derived:
+        function.derived[key] = Derivative(function, *key[1:])
+    return function.derived[key]
+
+
+def _run(function: Function, inputs: Sequence[Any]) -> list[Tensor]:
+    try:
+        arrays = [tensor.array for tensor in inputs]
+    except AttributeError:
+        return function.call(inputs)  # Dispatch explains what is wrong.
+    with using(runtime()):
+        results = runtime().call(function, arrays)
+    return [EagerTensor(array, output.dtype.base_dtype) for array, output in zip(results, function.outputs)]
+
+
+def call(function: Function, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Calls a function so that the tapes in force can differentiate it. `inputs` includes the captures."""
+    scope = current.get()
+    tapes: Any = scope.tapes
+    if tapes:
+        watch_variables(variables_of(inputs))
+    wanted = [any(id(tensor) in tape.watched for tape in tapes) for tensor in inputs] if tapes else []
+    if not scope.context.eager:
+        if not any(wanted):
+            return function.call(inputs)
+        # The compiler would inline it anyway, and this way no residual is stored or computed twice.
+        return [basic.identity_op(output) for output in function.replay(inputs, inline=True)]
+    if not any(wanted) or not any(output.dtype in dtypes.DIFFERENTIABLE for output in function.outputs):
+        return _run(function, inputs)
+    split = derivative(function, wanted, recomputing=False)
+    outputs = _run(split.forward, inputs)
+    values = [*inputs, *outputs]
+    for tape in tapes:
+        tape.record(lambda grads: split.gradients(values, grads), inputs, None, outputs)
+    return outputs[: len(function.outputs)]
