@@ -29,3 +29,4 @@ from rillet._api.basics import (
     uint64,
     variant,
 )
+from rillet._src.ops.casting import cast, complex, saturate_cast

@@ -11,7 +11,7 @@ import numpy as np
 from rillet._src.core import dtypes
 from rillet._src.core.conversion import convert_to_tensor, holds_tensor
 from rillet._src.core.dtypes import FLOATS, INEXACT, NUMBERS, REALS, SIGNED
-from rillet._src.core.elementwise import Elementwise, binary, formula, unary
+from rillet._src.core.elementwise import Elementwise, binary, broadcast_shape, formula, unary
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import composite, kernel
 from rillet._src.core.shapes import TensorShape
@@ -460,3 +460,25 @@ def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | 
     if not t.shape.is_compatible_with(clipped.shape):
         raise ValueError(f"The limits would broadcast `t` from shape {t.shape} to {clipped.shape}.")
     return clipped
+
+
+@kernel("NextAfter", "T, T -> T", T=(dtypes.float32, dtypes.float64), shape=broadcast_shape)
+def nextafter(x1: Array, x2: Array) -> Array:
+    """The float that follows `x1` in the direction of `x2`."""
+    return np.nextafter(x1, x2)
+
+
+@nextafter.gradient
+def _nextafter_gradient(grad: Tensor, output: Tensor, x1: Tensor, x2: Tensor) -> Gradients:
+    return lambda: unbroadcast(grad, x1, x2), lambda: creation.zeros_like(x2)
+
+
+def polyval(coeffs: Any, x: Any, name: str | None = None) -> Tensor:
+    """The polynomial with these coefficients, highest power first, at `x`."""
+    if not isinstance(coeffs, list):
+        raise ValueError(f"`coeffs` must be a list, but is a {type(coeffs).__name__}.")
+    x = convert_to_tensor(x)
+    if not coeffs:
+        return creation.zeros_like(x, name=name)
+    terms = [convert_to_tensor(coefficient, dtype_hint=x.dtype) for coefficient in coeffs]
+    return functools.reduce(lambda total, term: term + total * x, terms)

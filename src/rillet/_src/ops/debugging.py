@@ -54,3 +54,30 @@ _check_numerics_v2 = composite("CheckNumericsV2", "T -> T", T=dtypes.FLOATS, sha
 @_check_numerics_v2.gradient
 def _check_numerics_gradient(grad: Tensor, output: Tensor, tensor: Tensor, *, message: str) -> Tensor:
     return check_numerics(grad, message=f"In the gradient: {message}")
+
+
+def assert_all_finite(x: Any, message: str, name: str | None = None) -> Tensor:
+    """`check_numerics`, under another name."""
+    return check_numerics(x, message=message, name=name)
+
+
+@composite("PreventGradient", "T -> T", shape=lambda input, *, message: input)
+def prevent_gradient(input: Tensor, *, message: str = "") -> Tensor:
+    """The same value. Asking for its gradient is an error."""
+    return basic.identity_op(input)
+
+
+@prevent_gradient.gradient
+def _prevented_gradient(grad: Tensor, output: Tensor, input: Tensor, *, message: str) -> Tensor:
+    raise LookupError(f"The gradient of this tensor is disabled: {message}")
+
+
+def _pass_through(input: Tensor) -> Tensor:
+    """The same value."""
+    return basic.identity_op(input)
+
+
+# Hints to TensorFlow's own optimizer and debugger.
+guarantee_const = composite("GuaranteeConst", "T -> T")(_pass_through)
+composite("Snapshot", "T -> T")(_pass_through)
+composite("DebugGradientIdentity", "T -> T")(_pass_through)

@@ -307,3 +307,11 @@ def _position(name: str, find: Callable[..., Any], worst: float, summary: str) -
 
 argmax = _position("ArgMax", np.ndarray.argmax, -np.inf, "largest")
 argmin = _position("ArgMin", np.ndarray.argmin, np.inf, "smallest")
+
+
+def zero_fraction(value: Any, name: str | None = None) -> Tensor:
+    """The share of the elements that are zero, as float32."""
+    value = convert_to_tensor(value)
+    size = shaping.size(value, dtypes.int64)
+    zeros = casting.cast(size - count_nonzero(value), dtypes.float32)
+    return arithmetic.divide(zeros, casting.cast(size, dtypes.float32), name)

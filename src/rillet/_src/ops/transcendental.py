@@ -1,17 +1,19 @@
-"""Exponentials, logarithms, the error function, and trigonometric and hyperbolic functions."""
+"""Exponentials, logarithms, sines and the error function."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import FLOATS, INEXACT, DType
 from rillet._src.core.elementwise import Elementwise, formula, unary
 from rillet._src.core.specs import Array
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import arithmetic, casting
+from rillet._src.ops import arithmetic, casting, logic
 
 
 def smooth(
@@ -61,7 +63,7 @@ sigmoid = unary("Sigmoid", _logistic, INEXACT)
 sigmoid.gradient(lambda grad, output, x: sigmoid_grad(casting.conj(output), grad))
 
 
-def each(function: Callable[[float], float]) -> Callable[[Array], Array]:
+def _each(function: Callable[[float], float]) -> Callable[[Array], Array]:
     """Maps a function of the standard library over an array, which spares importing SciPy."""
     return lambda x: np.fromiter(map(function, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
 
@@ -70,5 +72,55 @@ def _erf_slope(x: Tensor) -> Tensor:
     return 2 / math.sqrt(math.pi) * exp(-arithmetic.square(x))
 
 
-erf = smooth("Erf", each(math.erf), lambda x, y: _erf_slope(x), FLOATS)
-erfc = smooth("Erfc", each(math.erfc), lambda x, y: -_erf_slope(x), FLOATS)
+erf = smooth("Erf", _each(math.erf), lambda x, y: _erf_slope(x), FLOATS)
+erfc = smooth("Erfc", _each(math.erfc), lambda x, y: -_erf_slope(x), FLOATS)
+
+
+def log_sigmoid(x: Any, name: str | None = None) -> Tensor:
+    """`log(sigmoid(x))`, accurate far from zero too."""
+    x = convert_to_tensor(x)
+    is_negative = x < 0
+    tail = log1p(exp(logic.select(is_negative, x, -x)))
+    return arithmetic.subtract(logic.select(is_negative, x, 0), tail, name=name)
+
+
+def _unless_zero(x: Tensor, value: Tensor) -> Tensor:
+    return logic.select(logic.equal(x, 0), 0, value)
+
+
+def _slope_by_x(x: Tensor, slope: Tensor) -> Tensor:
+    """Where a zero `x` hides an infinity or a NaN from the result, it hides it from the gradient too."""
+    return logic.select(logic.is_finite(arithmetic.abs(slope)), slope, _unless_zero(x, slope))
+
+
+@formula("Xlogy", "T, T -> z: T", T=INEXACT)
+def xlogy(x: Tensor, y: Tensor) -> Tensor:
+    """`x * log(y)`, or 0 where `x` is 0."""
+    return _unless_zero(x, x * log(y))
+
+
+@xlogy.gradient
+def _xlogy_gradient(grad: Tensor, output: Tensor, x: Tensor, y: Tensor) -> arithmetic.Gradients:
+    return arithmetic.chained(grad, x, y, lambda: _slope_by_x(x, log(y)), lambda: xdivy(x, y))
+
+
+@formula("Xlog1py", "T, T -> z: T", T=INEXACT)
+def xlog1py(x: Tensor, y: Tensor) -> Tensor:
+    """`x * log(1 + y)`, or 0 where `x` is 0."""
+    return _unless_zero(x, x * log1p(y))
+
+
+@xlog1py.gradient
+def _xlog1py_gradient(grad: Tensor, output: Tensor, x: Tensor, y: Tensor) -> arithmetic.Gradients:
+    return arithmetic.chained(grad, x, y, lambda: _slope_by_x(x, log1p(y)), lambda: xdivy(x, 1 + y))
+
+
+@formula("Xdivy", "T, T -> z: T", T=INEXACT)
+def xdivy(x: Tensor, y: Tensor) -> Tensor:
+    """`x / y`, or 0 where `x` is 0."""
+    return _unless_zero(x, x / y)
+
+
+@xdivy.gradient
+def _xdivy_gradient(grad: Tensor, output: Tensor, x: Tensor, y: Tensor) -> arithmetic.Gradients:
+    return arithmetic.chained(grad, x, y, lambda: _slope_by_x(x, 1 / y), lambda: -xdivy(output, y))
