@@ -34,7 +34,11 @@ RECORDS = [
         Record(name, [Call(X), Call(extremes("int64")), Call(strings("a"))], gradient=name != "PreventGradient")
         for name in ["Snapshot", "GuaranteeConst", "DebugGradientIdentity", "PreventGradient"]
     ),
-    passes("assert_equal", [Call(X, X), Call(floats(0), 1.0), Call(strings(["a"]), "a")], [Call(X, 1), Call(strings("a"), "b")]),
+    passes(
+        "assert_equal",
+        [Call(X, X), Call(floats(0), 1.0), Call(strings(["a"]), "a")],
+        [Call(X, 1), Call(strings("a"), "b")],
+    ),
     passes("assert_none_equal", [Call(X, 0.0)], [Call(X, X)]),
     passes("assert_less", [Call(X, 3.0)], [Call(X, X)]),
     passes("assert_less_equal", [Call(X, X)], [Call(X, 0.0), Call(extremes(), np.inf)]),
@@ -45,7 +49,11 @@ RECORDS = [
     passes("assert_negative", [Call(-X)], [Call(0 * X)]),
     passes("assert_non_positive", [Call(0 * X)], [Call(X)]),
     passes("assert_near", [Call(X, X + 3e-7), Call(X, X + 0.1, atol=0.2)], [Call(X, X + 1e-4)]),
-    passes("assert_rank", [Call(X, 2), Call(X, np.array(2, "int32"))], [Call(X, 1), Call(X, np.array(1, "int32")), Call(X, [2])]),
+    passes(
+        "assert_rank",
+        [Call(X, 2), Call(X, np.array(2, "int32"))],
+        [Call(X, 1), Call(X, np.array(1, "int32")), Call(X, [2])],
+    ),
     passes("assert_rank_at_least", [Call(X, 1)], [Call(X, 3)]),
     passes("assert_rank_in", [Call(X, (0, 2))], [Call(X, (1, 3))]),
     passes("assert_scalar", [Call(floats())], [Call(X)]),
@@ -53,8 +61,17 @@ RECORDS = [
     passes("assert_integer", [Call(ints(2))], [Call(X)]),
     Record(
         "debugging.assert_shapes",
-        [Call(X, floats(3), ("N", "D"), ("D",)), Call(X, floats(4, 2, 3), (2, None), (..., 2, ".")), Call(X, floats(), None, (1,))],
-        [Call(X, floats(2), ("N", "D"), ("D",)), Call(X, X, (3, "D"), None), Call(X, X, ("N",), None), Call(X, X, ("N", ...), None)],
+        [
+            Call(X, floats(3), ("N", "D"), ("D",)),
+            Call(X, floats(4, 2, 3), (2, None), (..., 2, ".")),
+            Call(X, floats(), None, (1,)),
+        ],
+        [
+            Call(X, floats(2), ("N", "D"), ("D",)),
+            Call(X, X, (3, "D"), None),
+            Call(X, X, ("N",), None),
+            Call(X, X, ("N", ...), None),
+        ],
         gradient=False,
         run=shapes,
     ),

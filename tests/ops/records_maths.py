@@ -159,10 +159,25 @@ ARITHMETIC = [
     Record("math.reciprocal_no_nan", [Call(extremes())]),
     Record("scalar_mul", [Call(2, floats(3)), Call(floats(), floats(3))], bad=[Call(floats(3), floats(3))]),
     Record("clip_by_value", [Call(floats(2, 3), -1, floats(3, low=0))], bad=[Call([1.0], [0.0, 0.5], 2.0)]),
-    Record("math.polyval", [Call([1.0, floats(3), 2.0], floats(2, 3)), Call([], floats(2))], bad=[Call(floats(2), 1.0)]),
+    Record(
+        "math.polyval", [Call([1.0, floats(3), 2.0], floats(2, 3)), Call([], floats(2))], bad=[Call(floats(2), 1.0)]
+    ),
     Record("math.l2_normalize", [Call(floats(2, 3), 1), Call(WAVE), Call(array([0, 0])), Call(floats(2, 3), dim=0)]),
-    Record("clip_by_norm", [Call(floats(4, 3), 2.0, [1]), Call(floats(4), 9.0), Call(array([0, 0]), 1.0), Call(floats(3), floats(low=0.1, high=0.5))]),
-    Record("clip_by_global_norm", [Call([floats(4), None, floats(2, 2)], limit) for limit in (1.0, 99.0)] + [Call([array([np.inf, 1])], 1.0), Call([floats(2)], 1.0, 4.0)], bad=[Call(floats(2), 1.0)]),
+    Record(
+        "clip_by_norm",
+        [
+            Call(floats(4, 3), 2.0, [1]),
+            Call(floats(4), 9.0),
+            Call(array([0, 0]), 1.0),
+            Call(floats(3), floats(low=0.1, high=0.5)),
+        ],
+    ),
+    Record(
+        "clip_by_global_norm",
+        [Call([floats(4), None, floats(2, 2)], limit) for limit in (1.0, 99.0)]
+        + [Call([array([np.inf, 1])], 1.0), Call([floats(2)], 1.0, 4.0)],
+        bad=[Call(floats(2), 1.0)],
+    ),
 ]
 
 FUNCTIONS = [
@@ -218,16 +233,30 @@ LOGIC = [
 CASTS = [
     Record(
         "Cast",
-        [Call(floats(6, low=0, high=100).astype(source), DstT=target) for source in ["float32", "int32", "bool"] for target in CASTABLE]
-        + [Call(extremes(source), DstT=target) for source in ["int8", "int64", "uint64"] for target in ["uint8", "int32", "float32", "bool"]]
-        + [Call(extremes(source), DstT=target) for source in ["float64", *HALVES] for target in ["float32", "float16", "bfloat16", "bool"]]
+        [
+            Call(floats(6, low=0, high=100).astype(source), DstT=target)
+            for source in ["float32", "int32", "bool"]
+            for target in CASTABLE
+        ]
+        + [
+            Call(extremes(source), DstT=target)
+            for source in ["int8", "int64", "uint64"]
+            for target in ["uint8", "int32", "float32", "bool"]
+        ]
+        + [
+            Call(extremes(source), DstT=target)
+            for source in ["float64", *HALVES]
+            for target in ["float32", "float16", "bfloat16", "bool"]
+        ]
         + [Call(NOT_INTEGERS, DstT="int32"), Call(NOT_INTEGERS, DstT="int64"), Call(floats(9, low=-99), DstT="int8")]
         + [Call(WAVE, DstT="float32"), Call(floats(2), DstT="complex128"), Call(floats(), DstT="int32")]
         + [Call(array([np.nan, 1.999, -1.999, 7e4]), DstT=target, Truncate=True) for target in HALVES],
         bad=[Call(strings(["1"]), DstT="float32")],
         gradient=False,  # Finite differences cannot see through rounding. The record of `cast` checks it.
     ),
-    Record("cast", [Call(floats(3), "float64"), Call(WAVE, "float64"), Call(floats(2), "complex128"), Call(0.1, "float64")]),
+    Record(
+        "cast", [Call(floats(3), "float64"), Call(WAVE, "float64"), Call(floats(2), "complex128"), Call(0.1, "float64")]
+    ),
     Record(
         "saturate_cast",
         [Call(floats(9, low=-400, high=400), "uint8"), Call(extremes("int64"), "int8"), Call(extremes("uint8"), "int8")]
@@ -243,7 +272,11 @@ CASTS = [
     ),
     Record(
         "Complex",
-        [Call(floats(2, 1), floats(3)), Call(floats(dtype="float64"), floats(2, dtype="float64"), Tout="complex128"), crossed()],
+        [
+            Call(floats(2, 1), floats(3)),
+            Call(floats(dtype="float64"), floats(2, dtype="float64"), Tout="complex128"),
+            crossed(),
+        ],
         bad=[Call(floats(2), floats(2), Tout="complex128")],
         gradient=False,  # `Tout` does not follow the inputs to float64. The records of the functions check these.
     ),
@@ -263,7 +296,10 @@ OPERATORS = [
     *(mixed(name, ON_INTEGERS) for name in ["sub", "truediv", "mod", "pow"]),
     *(operation(name, Call(floats(5), 0.5), Call(1, floats(5)), ON_INTEGERS) for name in ["lt", "le", "gt", "ge"]),
     operation("floordiv", ON_INTEGERS, Call(7, ints(3, low=1)), bad=[Call(ints(2), 0), Call(ints(2), 2.5)]),
-    *(operation(name, ON_INTEGERS, Call(1, ints(9, high=3)), TRUTH, Call(strings(["a", "b"]), "a")) for name in ["eq", "ne"]),
+    *(
+        operation(name, ON_INTEGERS, Call(1, ints(9, high=3)), TRUTH, Call(strings(["a", "b"]), "a"))
+        for name in ["eq", "ne"]
+    ),
     *(operation(name, ON_INTEGERS, TRUTH, Call(True, bools(4))) for name in ["and_", "or_", "xor"]),
     operation("invert", Call(ints(3)), Call(bools(3)), bad=[Call(floats(2))]),
     operation("neg", Call(floats(3))),

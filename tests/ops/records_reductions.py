@@ -10,7 +10,9 @@ def array(values, dtype="int32"):
     return np.array(values, dtype)
 
 
-def reduction(name, *more, make=floats, dtypes=("float64", "float16", "bfloat16", "complex64"), integers=("int8", "int64")):
+def reduction(
+    name, *more, make=floats, dtypes=("float64", "float16", "bfloat16", "complex64"), integers=("int8", "int64")
+):
     calls = [
         Call(make(2, 3, 4), [0, -1]),
         Call(make(2, 3, 4), 1, keep_dims=True),
@@ -76,7 +78,9 @@ def in_order(name, *more):
 def counted(kind, *rows):
     """TensorFlow has no CPU kernel for these."""
     call = Call(array([2, 3, 4], "float32"), array([0, 0, 2]), 4).gives(array(rows, "float32"))
-    return Record(f"Segment{kind}V2", [call], bad=[Call(floats(2), array([0, 2]), 2), Call(floats(2, 2), ints(2, 2), 99)])
+    return Record(
+        f"Segment{kind}V2", [call], bad=[Call(floats(2), array([0, 2]), 2), Call(floats(2, 2), ints(2, 2), 99)]
+    )
 
 
 def sparse(kind):
@@ -92,7 +96,9 @@ def sparse(kind):
     grads = [Call(floats(4, 3), indices, ids, 6), Call(floats(4), ints(0), ints(0), 2)]
     name = f"SparseSegment{kind}"
     return [
-        Record(name, [Call(*args) for args in inputs] + [Call(*inputs[0], sparse_gradient=True)], [Call(*a) for a in bad]),
+        Record(
+            name, [Call(*args) for args in inputs] + [Call(*inputs[0], sparse_gradient=True)], [Call(*a) for a in bad]
+        ),
         Record(f"{name}WithNumSegments", [Call(*args, 41) for args in inputs], [Call(table, indices, ids, 3)]),
         Record(f"{name}Grad", grads, [Call(floats(4, 3), indices, ids, 4), Call(floats(3, 3), indices, ids, 6)]),
         Record(f"{name}GradV2", grads, [Call(floats(3, 3), indices, ids, 6)]),
@@ -113,7 +119,10 @@ RECORDS = [
     reduction("EuclideanNorm", Call(ints(3, 4), 1), integers=()),
     reduction("All", Call(array([[1, 1], [1, 0]], "bool"), 1), make=bools),
     reduction("Any", Call(array([[0, 0], [1, 0]], "bool"), 1), make=bools),
-    *(public(f"reduce_{name}", Call(ints(3, 4, dtype="int8", high=99), 1)) for name in ["sum", "mean", "prod", "max", "min"]),
+    *(
+        public(f"reduce_{name}", Call(ints(3, 4, dtype="int8", high=99), 1))
+        for name in ["sum", "mean", "prod", "max", "min"]
+    ),
     *(public(f"reduce_{name}", make=bools) for name in ["all", "any"]),
     public("reduce_logsumexp", Call(GAPS, 1), Call(floats(2, 3, low=800, high=900), 0), Call(floats(0, 2), 0)),
     public("math.reduce_euclidean_norm"),
@@ -128,7 +137,9 @@ RECORDS = [
     scan("Cumprod", Call(extremes("int8"), 0), Call(GAPS, 1), Call(floats(3, dtype="complex64"), 0)),
     scan("CumulativeLogsumexp", Call(array([-np.inf, -np.inf, 900, 900], "float32"), 0)),
     Record("cumsum", [Call(floats(3, 2)), Call([1, 2, 3], 0, True, True)]),
-    unsorted("UnsortedSegmentSum", Call(extremes("int8"), array([0, 0, 1, 1, 2, 2]), 3), Call(floats(2000), ints(2000), 10)),
+    unsorted(
+        "UnsortedSegmentSum", Call(extremes("int8"), array([0, 0, 1, 1, 2, 2]), 3), Call(floats(2000), ints(2000), 10)
+    ),
     unsorted("UnsortedSegmentProd", Call(ZEROS, array([0, 0, 1]), 3)),
     unsorted("UnsortedSegmentMax", Call(ints(3), array([0, 0, 2]), 3)),
     unsorted("UnsortedSegmentMin", Call(ints(3), array([0, 0, 2]), 3)),
@@ -150,12 +161,19 @@ RECORDS = [
     ),
     Record(
         "DenseBincount",
-        [Call(ints(3, 9), 7, floats(3, 9)), Call(ints(20, dtype="int64"), 12, ints(0)), Call(ints(2, 9), 5, NO_WEIGHTS, binary_output=True)],
+        [
+            Call(ints(3, 9), 7, floats(3, 9)),
+            Call(ints(20, dtype="int64"), 12, ints(0)),
+            Call(ints(2, 9), 5, NO_WEIGHTS, binary_output=True),
+        ],
         bad=[Call(ints(2, 2, 2), 2, NO_WEIGHTS)],
     ),
     Record(
         "SparseBincount",
-        [Call(PLACES, ints(4, high=3), [3, 3], 2, floats(4)), Call(PLACES[:, 1:], ints(4), [3], 9, ints(0), binary_output=True)],
+        [
+            Call(PLACES, ints(4, high=3), [3, 3], 2, floats(4)),
+            Call(PLACES[:, 1:], ints(4), [3], 9, ints(0), binary_output=True),
+        ],
         bad=[Call(PLACES, ints(4), [2, 3], 9, NO_WEIGHTS), Call(PLACES, ints(3), [3, 3], 9, NO_WEIGHTS)],
     ),
     Record(
@@ -172,17 +190,28 @@ RECORDS = [
     ),
     Record(
         "Bucketize",
-        [Call(x, boundaries=[-1.0, 0.0, 0.0, 0.1, 5.0]) for x in (floats(3, 4), extremes(), ints(9), np.array(0.1), floats(0))]
+        [
+            Call(x, boundaries=[-1.0, 0.0, 0.0, 0.1, 5.0])
+            for x in (floats(3, 4), extremes(), ints(9), np.array(0.1), floats(0))
+        ]
         + [Call(floats(2), boundaries=[])],
         bad=[Call(floats(2), boundaries=[1.0, 0.0])],
     ),
     Record(
         "HistogramFixedWidth",
-        [Call(floats(9, 9), [-1.0, 1.5], 5), Call(ints(40), [2, 8], array(4), dtype="int64"), Call(extremes()[1:], [0.0, 1.0], 3)],
+        [
+            Call(floats(9, 9), [-1.0, 1.5], 5),
+            Call(ints(40), [2, 8], array(4), dtype="int64"),
+            Call(extremes()[1:], [0.0, 1.0], 3),
+        ],
         bad=[Call(floats(2), [1.0, 1.0], 2), Call(floats(2), [0.0, 1.0], 0), Call(extremes(), [0.0, 1.0], 2)],
     ),
     Record("histogram_fixed_width", [Call(floats(40), [-1.0, 1.0])], gradient=False),
-    Record("histogram_fixed_width_bins", [Call(floats(4, 5), [-1.0, 1.5], 5), Call(ints(9), [2, 8], 4)], bad=[Call(floats(2), [1.0, 0.0])]),
+    Record(
+        "histogram_fixed_width_bins",
+        [Call(floats(4, 5), [-1.0, 1.5], 5), Call(ints(9), [2, 8], 4)],
+        bad=[Call(floats(2), [1.0, 0.0])],
+    ),
     Record(
         "math.confusion_matrix",
         [Call(ints(20, high=3), ints(20, high=4)), Call([0, 1], ints(2, 1, high=3), 5, floats(2), "float64")],

@@ -35,12 +35,18 @@ RECORDS = [
     *(unary(f"Bessel{kind}", low=0.2, edges=FINITE) for kind in ["K0", "K1", "K0e", "K1e", "Y0", "Y1"]),
     of_two("Igamma"),
     of_two("Igammac"),
-    Record("IgammaGradA", of_two("", Call(np.array([0.01, 300.0, 2.0]), np.array([1e-9, 310.0, 60.0]))).calls, gradient=False),
+    Record(
+        "IgammaGradA",
+        of_two("", Call(np.array([0.01, 300.0, 2.0]), np.array([1e-9, 310.0, 60.0]))).calls,
+        gradient=False,
+    ),
     Record(
         "Polygamma",
         [Call(ORDERS, positive(3, 1)), Call(ORDERS, positive(3, 1, dtype="float64")), Call(SMALL, positive())],
     ),
-    Record("Zeta", [Call(positive(3, 1) + 1, positive(4)), Call(SMALL, positive()), Call([1.0, 2.0, 2.5], SMALL[:, None])]),
+    Record(
+        "Zeta", [Call(positive(3, 1) + 1, positive(4)), Call(SMALL, positive()), Call([1.0, 2.0, 2.5], SMALL[:, None])]
+    ),
     Record(
         "Betainc",
         [

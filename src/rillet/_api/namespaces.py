@@ -1,3 +1,3 @@
 """Shows the lazily loaded namespaces to editors and type checkers."""
 
-from rillet import config, dtypes, errors, nest, random
+from rillet import bitwise, config, debugging, dtypes, errors, math, nest, random

@@ -67,7 +67,9 @@ assert_positive = _sign_check(">", "greater")
 assert_non_negative = _sign_check(">=", "greater_equal")
 
 
-def assert_none_equal(x: Any, y: Any, summarize: int | None = None, message: Any = None, name: str | None = None) -> Any:
+def assert_none_equal(
+    x: Any, y: Any, summarize: int | None = None, message: Any = None, name: str | None = None
+) -> Any:
     """Raises `InvalidArgumentError` unless `x != y` everywhere."""
     return _comparison("!=", "not_equal")(x, y, message, summarize, name)
 

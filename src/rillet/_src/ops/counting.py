@@ -15,7 +15,18 @@ from rillet._src.core.errors import invalid
 from rillet._src.core.op import kernel
 from rillet._src.core.specs import Array, Shape, Spec, merge
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import arithmetic, casting, creation, debugging, gathering, joining, logic, reductions, segments, shaping
+from rillet._src.ops import (
+    arithmetic,
+    casting,
+    creation,
+    debugging,
+    gathering,
+    joining,
+    logic,
+    reductions,
+    segments,
+    shaping,
+)
 
 _COUNTS = (*INDICES, dtypes.float32, dtypes.float64)
 _COUNTING: dict[str, Any] = {"T": _COUNTS, "Tidx": INDICES, "differentiable": False}
@@ -74,7 +85,9 @@ def sparse_bincount(
 
 
 @sparse_bincount.shape
-def _sparse_bincount_shape(indices: Spec, values: Spec, dense_shape: Spec, size: Spec, weights: Spec, **_: Any) -> Shape:
+def _sparse_bincount_shape(
+    indices: Spec, values: Spec, dense_shape: Spec, size: Spec, weights: Spec, **_: Any
+) -> Shape:
     count, rank = indices.with_rank(2, "`indices`")
     merge(count, *values.with_rank(1, "`values`"), "the numbers of indices and of values")
     merge(rank, *dense_shape.with_rank(1, "`dense_shape`"), "the ranks of `indices` and `dense_shape`")
@@ -185,7 +198,9 @@ def histogram_fixed_width_bins(
     """The bin of `histogram_fixed_width` that each value falls in."""
     values, value_range = arithmetic.operands(values, value_range)
     low, high = joining.unstack(value_range, 2)
-    debugging.Assert((low < high) & (convert_to_tensor(nbins) > 0), ["Needs a rising range and bins:", value_range, nbins])
+    debugging.Assert(
+        (low < high) & (convert_to_tensor(nbins) > 0), ["Needs a rising range and bins:", value_range, nbins]
+    )
     fraction = (values - low) / (high - low)
     count = casting.cast(nbins, fraction.dtype)
     return casting.cast(arithmetic.clip_by_value(arithmetic.floor(count * fraction), 0, count - 1), dtype, name)
@@ -206,6 +221,10 @@ def confusion_matrix(
         num_classes = arithmetic.maximum(reductions.reduce_max(pairs), -1) + 1
     num_classes = casting.cast(num_classes, dtypes.int64)
     in_range = reductions.reduce_all(logic.logical_and(pairs >= 0, pairs < num_classes))
-    debugging.Assert(in_range, ["Labels and predictions must be at least 0 and below", num_classes, labels, predictions])
-    amounts = creation.ones_like(labels, dtype) if weights is None else shaping.reshape(casting.cast(weights, dtype), [-1])
+    debugging.Assert(
+        in_range, ["Labels and predictions must be at least 0 and below", num_classes, labels, predictions]
+    )
+    amounts = (
+        creation.ones_like(labels, dtype) if weights is None else shaping.reshape(casting.cast(weights, dtype), [-1])
+    )
     return gathering.scatter_nd(pairs, amounts, joining.stack([num_classes, num_classes]), name=name)

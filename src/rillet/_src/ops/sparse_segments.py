@@ -53,7 +53,9 @@ def _family(kind: str, power: float, allowed: Sequence[DType], summary: str) -> 
         return segments.unsorted_segment_sum(shares(grad, segment_ids), indices, output_dim0)
 
     @composite(f"{name}GradV2", f"{backward}, sorted_unique_indices: Tidx", T=FLOATS, widen=True, **_IDS)
-    def sparse_grad(grad: Tensor, indices: Tensor, segment_ids: Tensor, dense_output_dim0: Tensor) -> tuple[Tensor, ...]:
+    def sparse_grad(
+        grad: Tensor, indices: Tensor, segment_ids: Tensor, dense_output_dim0: Tensor
+    ) -> tuple[Tensor, ...]:
         _shape(grad.spec, indices.spec, segment_ids.spec)
         rows = searching.unique(searching.sort(indices))[0]
         places = searching.searchsorted(rows, indices)
@@ -67,7 +69,9 @@ def _family(kind: str, power: float, allowed: Sequence[DType], summary: str) -> 
 
     options = {"shape": _shape, "widen": True, "T": allowed, **_IDS}
     plain_op = Op(name, "T, Tidx, Tsegmentids -> T", plain, **options)
-    counted_op = Op(f"{name}WithNumSegments", "T, Tidx, Tsegmentids, Tnumsegments -> T", counted, Tnumsegments=INDICES, **options)
+    counted_op = Op(
+        f"{name}WithNumSegments", "T, Tidx, Tsegmentids, Tnumsegments -> T", counted, Tnumsegments=INDICES, **options
+    )
     plain_op.gradient_rule = counted_op.gradient_rule = gradient
 
     def public(

@@ -56,8 +56,12 @@ ndtri = _unary("Ndtri", "ndtri", lambda x, y: math.sqrt(2 * math.pi) * transcend
 dawsn = _unary("Dawsn", "dawsn", lambda x, y: 1 - 2 * x * y)
 expint = _unary("Expint", "expi", lambda x, y: transcendental.exp(x) / x)
 spence = _unary("Spence", "spence", lambda x, y: -_over(transcendental.log(x), x, 1, at=1))
-fresnel_sin = _unary("FresnelSin", lambda x: _scipy().fresnel(x)[0], lambda x, y: transcendental.sin(math.pi / 2 * x * x))
-fresnel_cos = _unary("FresnelCos", lambda x: _scipy().fresnel(x)[1], lambda x, y: transcendental.cos(math.pi / 2 * x * x))
+fresnel_sin = _unary(
+    "FresnelSin", lambda x: _scipy().fresnel(x)[0], lambda x, y: transcendental.sin(math.pi / 2 * x * x)
+)
+fresnel_cos = _unary(
+    "FresnelCos", lambda x: _scipy().fresnel(x)[1], lambda x, y: transcendental.cos(math.pi / 2 * x * x)
+)
 
 bessel_i0: Elementwise = _unary("BesselI0", "i0", lambda x, y: bessel_i1(x))
 bessel_i1: Elementwise = _unary("BesselI1", "i1", lambda x, y: bessel_i0(x) - _over(y, x, 0.5))
