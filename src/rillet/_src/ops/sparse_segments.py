@@ -10,10 +10,10 @@ import numpy as np
 from rillet._src.core import dtypes
 from rillet._src.core.dtypes import FLOATS, INDICES, DType
 from rillet._src.core.errors import invalid
-from rillet._src.core.op import Op, composite
+from rillet._src.core.op import Op, composite, kernel
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, merge
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import arithmetic, gathering, searching, segments, shaping
+from rillet._src.ops import arithmetic, gathering, segments, shaping
 
 _IDS: dict[str, Any] = {"Tidx": INDICES, "Tsegmentids": INDICES}
 
@@ -24,6 +24,11 @@ def _shape(data: Spec, indices: Spec, segment_ids: Spec, count: Spec | None = No
     if not data.shape:
         raise invalid("the first input must have rank 1 or more, but is a scalar.")
     return (UNKNOWN if count is None else segments.segment_count(count), *data.shape[1:])
+
+
+@kernel("_SortedUnique", "T -> y: T, places: int32", shape=lambda x: ((UNKNOWN,), x.dims), differentiable=False)
+def _sorted_unique(x: Array) -> tuple[Array, Array]:
+    return np.unique(x, return_inverse=True)
 
 
 def _family(kind: str, power: float, allowed: Sequence[DType], summary: str) -> Callable[..., Tensor]:
@@ -57,8 +62,7 @@ def _family(kind: str, power: float, allowed: Sequence[DType], summary: str) -> 
         grad: Tensor, indices: Tensor, segment_ids: Tensor, dense_output_dim0: Tensor
     ) -> tuple[Tensor, ...]:
         _shape(grad.spec, indices.spec, segment_ids.spec)
-        rows = searching.unique(searching.sort(indices))[0]
-        places = searching.searchsorted(rows, indices)
+        rows, places = _sorted_unique(indices)
         return segments.unsorted_segment_sum(shares(grad, segment_ids), places, shaping.size(rows)), rows
 
     def gradient(grad: Tensor, output: Tensor, data: Tensor, *ids: Tensor, sparse_gradient: bool) -> Any:
