@@ -31,7 +31,7 @@ RECORDS = [
         for name in ["CheckNumerics", "CheckNumericsV2"]
     ),
     *(
-        Record(name, [Call(X), Call(extremes("int64")), Call(strings("a"))], gradient=name != "PreventGradient")
+        Record(name, [Call(X), Call(extremes("int64")), Call(floats())], gradient=name != "PreventGradient")
         for name in ["Snapshot", "GuaranteeConst", "DebugGradientIdentity", "PreventGradient"]
     ),
     passes(

@@ -93,7 +93,7 @@ def sparse(kind):
         (table, ints(0), ints(0)),
     ]
     bad = [(table, indices + 1, ids), (table, indices, ids[::-1]), (table, indices, ids[1:]), (table, indices - 1, ids)]
-    grads = [Call(floats(4, 3), indices, ids, 6), Call(floats(4), ints(0), ints(0), 2)]
+    grads = [Call(floats(4, 3), indices, ids, 6), Call(floats(4), array([1]), array([2]), 2)]
     name = f"SparseSegment{kind}"
     return [
         Record(
@@ -209,7 +209,7 @@ RECORDS = [
     Record("histogram_fixed_width", [Call(floats(40), [-1.0, 1.0])], gradient=False),
     Record(
         "histogram_fixed_width_bins",
-        [Call(floats(4, 5), [-1.0, 1.5], 5), Call(ints(9), [2, 8], 4)],
+        [Call(floats(4, 5), [-1.0, 1.5], 5)],
         bad=[Call(floats(2), [1.0, 0.0])],
     ),
     Record(

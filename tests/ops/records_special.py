@@ -53,6 +53,7 @@ RECORDS = [
             Call(positive(2, 3), positive(2, 3, seed=1), floats(2, 3, low=0.1, high=0.9)),
             Call(positive(dtype="float64"), positive(3, dtype="float64"), floats(dtype="float64", low=0.1, high=0.9)),
             Call(SMALL, positive(), 0.5),
+            Call(positive(), SMALL, 0.5),
             Call(positive(), positive(), SMALL),
         ],
         bad=[Call(positive(2), positive(1), positive(2))],

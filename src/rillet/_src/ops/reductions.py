@@ -36,20 +36,21 @@ def _axes(indices: Array, rank: int) -> list[int]:
     return axes
 
 
-def _reduced_shape(input: Spec, reduction_indices: Spec, *, keep_dims: bool) -> Shape | None:
+def _reduced_shape(input: Spec, axis: Spec, *, keep_dims: bool) -> Shape | None:
     shape = input.shape
     try:
-        axes = _axes(reduction_indices.constant(), len(shape))
+        axes = _axes(axis.constant(), len(shape))
     except NotStaticError:
         if keep_dims:
             return [1 if size == 1 else UNKNOWN for size in shape]
-        return [UNKNOWN] * (len(shape) - product(reduction_indices.shape))
-    return [1 if axis in axes else size for axis, size in enumerate(shape) if keep_dims or axis not in axes]
+        count = product(axis.shape)
+        return [UNKNOWN] * (len(shape) - count) if type(count) is int else None
+    return [1 if place in axes else size for place, size in enumerate(shape) if keep_dims or place not in axes]
 
 
-def _reduction(name: str, reduce: _Reduce, allowed: Sequence[DType] = (), **options: Any) -> Op:
-    def function(input: Array, reduction_indices: Array, *, keep_dims: bool = False) -> Array:
-        return reduce(input, tuple(reduction_indices.ravel().tolist()), keep_dims)
+def _reduction(name: str, reduce: _Reduce, allowed: Sequence[DType] = ()) -> Op:
+    def function(input: Array, axis: Array, *, keep_dims: bool = False) -> Array:
+        return reduce(input, tuple(axis.ravel().tolist()), keep_dims)
 
     if not allowed:
         return Op(name, "bool, Tidx -> bool", function, shape=_reduced_shape, Tidx=INDICES, differentiable=False)
@@ -95,17 +96,17 @@ def _public(name: str, op: Op, reduce: _Reduce, allowed: Sequence[DType], summar
     return function
 
 
-def _static_axes(input: Tensor, reduction_indices: Tensor) -> list[int]:
-    return _axes(basic.static_value(reduction_indices), len(input.shape))
+def _static_axes(input: Tensor, axis: Tensor) -> list[int]:
+    return _axes(basic.static_value(axis), len(input.shape))
 
 
-def _kept(reduced: Tensor, input: Tensor, reduction_indices: Tensor, keep_dims: bool) -> Tensor:
+def _kept(reduced: Tensor, input: Tensor, axis: Tensor, keep_dims: bool) -> Tensor:
     """A reduction's result or its gradient, in a shape that broadcasts against the input."""
     if not keep_dims:
-        axes = _static_axes(input, reduction_indices)
-        leading = sum(position == axis for position, axis in enumerate(axes))
-        for axis in axes[leading:]:
-            reduced = shaping.expand_dims(reduced, axis - leading)
+        axes = _static_axes(input, axis)
+        leading = sum(place == position for position, place in enumerate(axes))  # Broadcasting adds these.
+        for place in axes[leading:]:
+            reduced = shaping.expand_dims(reduced, place - leading)
     return reduced
 
 
@@ -129,27 +130,27 @@ reduce_sum = _public("reduce_sum", sum_op, _sum, NUMBERS, "The sum")
 
 
 @sum_op.gradient
-def _sum_gradient(grad: Tensor, output: Tensor, input: Tensor, reduction_indices: Tensor, *, keep_dims: bool) -> Tensor:
-    return shaping.broadcast_to(_kept(grad, input, reduction_indices, keep_dims), shaping.shape(input))
+def _sum_gradient(grad: Tensor, output: Tensor, input: Tensor, axis: Tensor, *, keep_dims: bool) -> Tensor:
+    return shaping.broadcast_to(_kept(grad, input, axis, keep_dims), shaping.shape(input))
 
 
-def _count(input: Tensor, reduction_indices: Tensor, dtype: DType) -> Any:
+def _count(input: Tensor, axis: Tensor, dtype: DType) -> Any:
     """How many elements go into each result."""
-    axes = _static_axes(input, reduction_indices)
-    static = [input.shape[axis] for axis in axes]
+    axes = _static_axes(input, axis)
+    static = [input.shape[place] for place in axes]
     if None not in static:
         return math.prod(static)
-    sizes = shaping.sizes(input)
-    return casting.cast(functools.reduce(arithmetic.multiply, [sizes[axis] for axis in axes]), dtype)
+    sizes = [shaping.size_along(input, place) for place in axes]
+    return casting.cast(functools.reduce(arithmetic.multiply, sizes), dtype)
 
 
 @composite("Mean", "T, Tidx -> T", T=NUMBERS, Tidx=INDICES, shape=_reduced_shape, widen=True)
-def mean_op(input: Tensor, reduction_indices: Tensor, *, keep_dims: bool = False) -> Tensor:
+def mean_op(input: Tensor, axis: Tensor, *, keep_dims: bool = False) -> Tensor:
     if not input.dtype.is_integer:
-        return sum_op(input, reduction_indices, keep_dims=keep_dims) / _count(input, reduction_indices, input.dtype)
+        return sum_op(input, axis, keep_dims=keep_dims) / _count(input, axis, input.dtype)
     wide = dtypes.uint64 if input.dtype.is_unsigned else dtypes.int64
-    total = sum_op(casting.cast(input, wide), reduction_indices, keep_dims=keep_dims)
-    count = arithmetic.maximum(convert_to_tensor(_count(input, reduction_indices, wide), wide), 1)
+    total = sum_op(casting.cast(input, wide), axis, keep_dims=keep_dims)
+    count = arithmetic.maximum(convert_to_tensor(_count(input, axis, wide), wide), 1)
     return casting.cast(arithmetic.truncatediv(total, count), input.dtype)
 
 
@@ -225,8 +226,8 @@ reduce_any = _public("reduce_any", _reduction("Any", _some), _some, [dtypes.bool
 
 
 @composite("EuclideanNorm", "T, Tidx -> T", T=NUMBERS, Tidx=INDICES, shape=_reduced_shape, widen=True)
-def euclidean_norm(input: Tensor, reduction_indices: Tensor, *, keep_dims: bool = False) -> Tensor:
-    total = sum_op(input * casting.conj(input), reduction_indices, keep_dims=keep_dims)
+def euclidean_norm(input: Tensor, axis: Tensor, *, keep_dims: bool = False) -> Tensor:
+    total = sum_op(input * casting.conj(input), axis, keep_dims=keep_dims)
     root = arithmetic.sqrt(casting.cast(total, dtypes.float64) if input.dtype.is_integer else total)
     return casting.cast(root, input.dtype)
 

@@ -148,7 +148,7 @@ igammac.gradient(lambda grad, output, a, x: _igamma_gradient(-grad, output, a, x
 @kernel("Betainc", "T, T, T -> z: T", T=_WIDE)
 def betainc(a: Array, b: Array, x: Array) -> Array:
     """The regularized incomplete beta function."""
-    return np.where((a > 0) & (b > 0), _scipy().betainc(a, b, x), np.nan)
+    return _scipy().betainc(a, b, x)
 
 
 @betainc.shape
