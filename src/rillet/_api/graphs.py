@@ -1,0 +1,5 @@
+from rillet._src.core.lifting import init_scope
+from rillet._src.graph.graph import Graph
+from rillet._src.graph.importer import import_graph_def
+from rillet._src.graph.nodes import Operation
+from rillet._src.graph.scopes import control_dependencies, device, group, no_op

@@ -6,6 +6,11 @@ import pkgutil
 import sys
 from typing import Any
 
+_V1_MESSAGES = (
+    "AttrValue", "ConfigProto", "GPUOptions", "GraphDef", "GraphOptions", "MetaGraphDef", "NameAttrList", "NodeDef",
+    "OptimizerOptions", "RunMetadata", "RunOptions", "TensorInfo",
+)  # fmt: skip
+
 
 def public_name(name: str) -> Any:
     package = sys.modules["rillet"]
@@ -23,3 +28,20 @@ def public_names() -> list[str]:
     modules = [module.name for module in pkgutil.iter_modules(sys.modules["rillet"].__path__)]
     names = modules + list(vars(importlib.import_module("rillet._api.everything")))
     return sorted(name for name in names if not name.startswith("_"))
+
+
+def v1_name(name: str) -> Any:
+    """A name of `compat.v1`: its own module, function or message class, or else the one in `rillet`."""
+    if name == "__version__" or not name.startswith("_"):
+        if importlib.util.find_spec(f"rillet.compat.v1.{name}"):
+            return importlib.import_module(f"rillet.compat.v1.{name}")
+        for module in ["rillet._src.codecs.protos"] if name in _V1_MESSAGES else ["rillet._api.v1", "rillet"]:
+            if hasattr(importlib.import_module(module), name):
+                return vars(sys.modules["rillet.compat.v1"]).setdefault(name, getattr(sys.modules[module], name))
+    raise AttributeError(f"module 'rillet.compat.v1' has no attribute {name!r}")
+
+
+def v1_names() -> list[str]:
+    modules = [module.name for module in pkgutil.iter_modules(sys.modules["rillet.compat.v1"].__path__)]
+    own = [name for name in vars(importlib.import_module("rillet._api.v1")) if not name.startswith("_")]
+    return sorted({*public_names(), *modules, *own, *_V1_MESSAGES})

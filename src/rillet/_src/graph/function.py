@@ -139,7 +139,7 @@ class FuncGraph(Graph, Trace):
     def finish(self, inputs: Sequence[SymbolicTensor], outputs: Sequence[Tensor]) -> Function:
         """The function that gives `outputs` and has every effect that was traced."""
         own_outputs = [self.own(tensor) for tensor in outputs]
-        effects = _order_effects(self.nodes)
+        effects = order_effects(self.nodes)
         nodes = Function(self.name, self, inputs, own_outputs, effects).nodes
         used = set(nodes)  # Among them the placeholders of the captures that matter.
         captures = [(outer, inner) for outer, inner in self.captured.values() if inner.op in used]
@@ -148,7 +148,7 @@ class FuncGraph(Graph, Trace):
         return Function(self.name, self, all_inputs, own_outputs, effects, [outer for outer, _ in captures])
 
 
-def _order_effects(nodes: Sequence[Operation]) -> list[Operation]:
+def order_effects(nodes: Sequence[Operation]) -> list[Operation]:
     """The nodes with effects, after joining them by control edges so that a saved graph keeps program order.
 
     Two handles may be one variable, so all effects form one chain. Only the reads between two writes are free.

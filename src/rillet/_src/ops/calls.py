@@ -15,16 +15,16 @@ from rillet._src.core.op import Op
 from rillet._src.core.specs import Array, Spec, dims_of
 
 
-def _either(first: Spec, second: Spec) -> Spec:
+def either(first: Spec, second: Spec) -> Spec:
     """What is known of a value that may be either."""
-    contents = _either(first.contents, second.contents) if first.contents and second.contents else None
+    contents = either(first.contents, second.contents) if first.contents and second.contents else None
     return Spec(first.dtype, dims_of(first.static_shape.most_specific_compatible_shape(second.static_shape)), contents)
 
 
 def _branch_specs(branches: Sequence[Body]) -> list[Spec]:
     specs = [output.spec for output in branches[0].outputs]
     for branch in branches[1:]:
-        specs = [_either(spec, output.spec) for spec, output in zip(specs, branch.outputs)]
+        specs = [either(spec, output.spec) for spec, output in zip(specs, branch.outputs)]
     return specs
 
 
@@ -73,7 +73,7 @@ def _while(
 
 
 def _while_shape(input: list[Spec], *, body: Body, **_: Any) -> list[Spec]:
-    return [_either(before, after.spec) for before, after in zip(input, body.outputs)]
+    return [either(before, after.spec) for before, after in zip(input, body.outputs)]
 
 
 def _pair(names: tuple[str, str], signature: str, function: Callable[..., Any], **options: Any) -> tuple[Op, Op]:

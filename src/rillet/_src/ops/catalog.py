@@ -24,6 +24,13 @@ def find(name: str) -> Op | None:
     return REGISTRY.get(name)
 
 
+def require(name: str) -> Op:
+    """An op that is known to exist, without importing its family before it is needed."""
+    op = find(name)
+    assert op is not None, name
+    return op
+
+
 def everything() -> dict[str, Op]:
     find("")
     return REGISTRY

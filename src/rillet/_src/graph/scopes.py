@@ -1,0 +1,80 @@
+"""The default graph, and the `with` blocks that work both in a graph and eagerly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from rillet._src.core import nest
+from rillet._src.core.context import PLAIN, Scope, current
+from rillet._src.graph.devices import device_parts
+from rillet._src.graph.graph import Graph
+from rillet._src.graph.nodes import Operation
+from rillet._src.ops import basic
+
+_global_graph = Graph()
+
+
+def get_default_graph() -> Graph:
+    """The graph that ops are being added to or, when running eagerly, the global one."""
+    context = current.get().context
+    return context if isinstance(context, Graph) else _global_graph
+
+
+def reset_default_graph() -> None:
+    """Replaces the global graph with an empty one."""
+    global _global_graph
+    if get_default_graph() is not _global_graph:
+        raise AssertionError("The default graph cannot be reset inside `with graph.as_default()`.")
+    _global_graph = Graph()
+    if not current.get().context.eager:
+        disable_eager_execution()
+
+
+def disable_eager_execution() -> None:
+    """From now on, this thread adds ops to the global graph."""
+    current.set(Scope(_global_graph))
+
+
+def enable_eager_execution() -> None:
+    current.set(PLAIN)
+
+
+def control_dependencies(control_inputs: Iterable[Any] | None) -> AbstractContextManager[None]:
+    """Ops made in this block run after `control_inputs`. Eagerly they do anyway, and functions are called now."""
+    if not current.get().context.eager:
+        return get_default_graph().control_dependencies(control_inputs)
+    for item in control_inputs or ():
+        if callable(item):
+            item()
+    return nullcontext()
+
+
+def device(device_name: Any) -> AbstractContextManager[None]:
+    """A graph records the device on its nodes. All ops run on the CPU, so eagerly no other may be named."""
+    if not current.get().context.eager:
+        return get_default_graph().device(device_name)
+    if callable(device_name):
+        raise RuntimeError("A device function works only in a graph.")
+    if device_parts(device_name or "").get("type", "CPU") != "CPU":
+        raise RuntimeError(f"There is no device {device_name!r}: rillet runs on the CPU.")
+    return nullcontext()
+
+
+def colocate_with(op: Any, ignore_existing: bool = False) -> AbstractContextManager[None]:
+    """Records on the nodes made in this block that they belong on the same device as `op`."""
+    return nullcontext() if current.get().context.eager else get_default_graph().colocate_with(op, ignore_existing)
+
+
+def no_op(name: str | None = None) -> Operation | None:
+    """An op that does nothing, to gather control dependencies."""
+    return basic.no_op(name=name)
+
+
+def group(*inputs: Any, name: str | None = None) -> Operation | None:
+    """An op that runs all of `inputs`, which may be nested. Eagerly they have run already, and this is `None`."""
+    if current.get().context.eager:
+        return None
+    with get_default_graph().control_dependencies(nest.flatten(inputs)):
+        return no_op(name or "group_deps")

@@ -1,0 +1,77 @@
+"""Nodes that cannot run. A file may hold any, and only a call that needs one fails."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from rillet._src.core.attributes import DTypes
+from rillet._src.core.errors import NotFoundError, OpError, invalid
+from rillet._src.core.op import Op
+from rillet._src.graph.function import Function
+from rillet._src.graph.nodes import Operation
+from rillet._src.graph.ordering import postorder
+
+_MOST_REASONS = 10
+
+
+class Unsupported(Op):
+    """Stands for an op that is unknown or, given a `reason`, for a node that breaks a known op's rules."""
+
+    def __init__(self, name: str, node_name: str, reason: str | None = None) -> None:
+        def refuse(inputs: list[Any], *, Tout: DTypes) -> None:
+            raise _error([self])
+
+        # Not `super().__init__`, which would register it.
+        self.name, self.node_name, self.reason, self.function = name, node_name, reason, refuse
+        self.composite = self.stateful = self.widen = False
+        self.differentiable = True
+        self.shape_rule = self.gradient_rule = None
+        self._declaration = "*Tin -> *Tout", {}, ()
+        self._bindings = {}
+
+
+def _error(stand_ins: list[Unsupported]) -> OpError:
+    missing = {op.name: op.node_name for op in reversed(stand_ins) if op.reason is None}
+    faulty = {f"{op.name} {op.reason}": op.node_name for op in reversed(stand_ins) if op.reason}
+    lines = [f"In the node {node!r}, {reason}" for reason, node in sorted(faulty.items())[:_MOST_REASONS]]
+    if not missing:
+        return invalid("\n".join(lines))
+    listed = ", ".join(f"{name} (node {node!r})" for name, node in sorted(missing.items()))
+    return NotFoundError.of("\n".join([f"The graph needs ops that rillet does not have: {listed}.", *lines]))
+
+
+def bodies_of(node: Operation) -> Iterator[Function]:
+    """The functions that a node holds as attributes."""
+    if node.definition.holds_objects:
+        for name, (kind, _) in node.definition.signature.kinds.items():
+            if kind.endswith(("func", "func)")):
+                yield from [node.attrs[name]] if kind == "func" else node.attrs[name]
+
+
+def nested_nodes(nodes: Iterable[Operation]) -> list[Operation]:
+    """These nodes, and those that the functions that they call need, at any depth."""
+    found = list(nodes)
+
+    def callees(function: Function) -> list[Function]:
+        inner = unchecked_nodes(function)
+        found.extend(inner)
+        return [body for node in inner for body in bodies_of(node)]
+
+    def refuse(function: Function) -> None:
+        raise invalid(f"The function {function.name!r} calls itself, and recursion is not supported.")
+
+    postorder([body for node in found for body in bodies_of(node)], callees, refuse)
+    return found
+
+
+def unchecked_nodes(function: Function) -> list[Operation]:
+    """`function.nodes`, even if some cannot run."""
+    return vars(function)["nodes"] if "nodes" in vars(function) else Function.nodes.func(function)
+
+
+def require_supported(nodes: Iterable[Operation]) -> None:
+    """Raises one error that names every op that these nodes, or the functions that they call, need in vain."""
+    stand_ins = [node.definition for node in nested_nodes(nodes) if isinstance(node.definition, Unsupported)]
+    if stand_ins:
+        raise _error(stand_ins)
