@@ -16,7 +16,7 @@ from rillet._src.core.errors import invalid
 from rillet._src.core.op import composite, kernel
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Size, Spec, ceil_div, normalize_axis
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import arithmetic, casting, joining, logic, reductions, shaping
+from rillet._src.ops import arithmetic, casting, joining, logic, reductions, shaping, variants
 
 _RANGE_TYPES = (dtypes.int32, dtypes.int64, dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)
 
@@ -86,7 +86,7 @@ def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layou
 
 @composite("ZerosLike", "T -> y: T", shape=lambda x: x, differentiable=False)
 def zeros_like_op(x: Tensor) -> Tensor:
-    return zeros(shaping.shape(x), x.dtype)
+    return variants.zeros_like(x) if x.dtype is dtypes.variant else zeros(shaping.shape(x), x.dtype)
 
 
 @composite("OnesLike", "T -> y: T", shape=lambda x: x.dims, differentiable=False)

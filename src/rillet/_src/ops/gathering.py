@@ -14,7 +14,7 @@ from rillet._src.core.errors import invalid
 from rillet._src.core.op import Op, composite, kernel
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, merge_shapes, normalize_axis, product
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import basic, casting, creation, indexed_slices, joining, logic, segments, shaping, slicing
+from rillet._src.ops import basic, casting, creation, indexed_slices, joining, logic, searching, segments, shaping
 
 _INDEX_TYPES = (dtypes.int16, *INDICES)
 _POLICIES = ("", "DEFAULT", "ERROR", "IGNORE")
@@ -68,16 +68,24 @@ def _gather_shape(params: Spec, indices: Spec, axis: Spec, *, batch_dims: int) -
 def _gather_gradient(
     grad: Tensor, output: Tensor, params: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int
 ) -> Any:
-    if indices.dtype not in INDICES:
-        indices = casting.cast(indices, dtypes.int32)
     if batch_dims == 0 and basic.static_value(axis).item() == 0:
-        return sparse_gradient(grad, indices, shaping.shape(params))
-    position, batch = _gather_axes(basic.static_value(axis), batch_dims, len(params.shape), len(indices.shape))
-    sizes = shaping.sizes(params)
+        return sparse_gradient(grad, _wide(indices), shaping.shape(params))
+    axes = _gather_axes(basic.static_value(axis), batch_dims, len(params.shape), len(indices.shape))
+    return add_back(grad, params, indices, *axes)
+
+
+def _wide(indices: Tensor) -> Tensor:
+    return indices if indices.dtype in INDICES else casting.cast(indices, dtypes.int32)
+
+
+def add_back(grad: Tensor, params: Tensor, indices: Tensor, position: int, batch: int) -> Tensor:
+    """The dense gradient of a gather along the axis `position`, with `batch` batch axes."""
+    indices, sizes = _wide(indices), shaping.sizes(params)
     # Rows to add up must come first, so the axes between the batch and the indexed one move behind.
     front, between = list(range(batch)), list(range(batch, position))
     picked = list(range(position, position + len(indices.shape) - batch))
-    rows = shaping.transpose(grad, front + picked + between + list(range(position + len(picked), len(output.shape))))
+    behind = [axis + len(picked) for axis in range(position, len(sizes) - 1)]
+    rows = shaping.transpose(grad, front + picked + between + behind)
     count = product(sizes[:batch])
     if batch:
         starts = creation.range(count, dtype=indices.dtype) * casting.cast(sizes[position], indices.dtype)
@@ -160,7 +168,7 @@ def _gather_nd_shape(params: Spec, indices: Spec, *, bad_indices_policy: str) ->
 
 @gather_nd_op.gradient
 def _gather_nd_gradient(grad: Tensor, output: Tensor, params: Tensor, indices: Tensor, **policy: str) -> Tensor:
-    indices = indices if indices.dtype in INDICES else casting.cast(indices, dtypes.int32)
+    indices = _wide(indices)
     if len(indices.shape) == 1:
         indices, grad = shaping.expand_dims(indices, 0), shaping.expand_dims(grad, 0)
     return scatter_nd(indices, grad, shaping.shape(params, indices.dtype), **policy)
@@ -352,8 +360,6 @@ def deep_copy(x: Tensor) -> Tensor:
 
 def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: str | None = "boolean_mask") -> Tensor:
     """The slices of `tensor` where `mask` is true. The mask covers the axes from `axis` on, which become one."""
-    from rillet._src.ops import searching
-
     tensor, mask = convert_to_tensor(tensor), convert_to_tensor(mask)
     if not mask.shape.rank:
         raise ValueError(f"`mask` must have a known rank of at least 1, but has shape {mask.shape}.")
@@ -365,4 +371,4 @@ def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: str | None = "b
         sizes = shaping.shape(tensor)
         tensor = shaping.reshape(tensor, joining.concat([sizes[:first], [shaping.size(mask)], sizes[last:]], 0))
     chosen = searching.where(shaping.reshape(mask, [-1]))
-    return gather(tensor, slicing.getitem(chosen, (slice(None), 0)), axis=first, name=name)
+    return gather(tensor, chosen[:, 0], axis=first, name=name)

@@ -121,7 +121,8 @@ def _pack_gradient(grad: Tensor, output: Tensor, values: list[Tensor], *, axis: 
     return (unpack(grad, num=len(values), axis=axis),)
 
 
-def _check_axis(axis: int, rank: int | None) -> None:
+def check_axis(axis: int, rank: int | None) -> None:
+    """For public functions that raise `ValueError` even when running eagerly."""
     if rank is not None and not -rank <= axis < rank:
         raise ValueError(f"`axis` must be in [{-rank}, {rank}), but is {axis}.")
 
@@ -132,7 +133,7 @@ def stack(values: Any, axis: int = 0, name: str | None = "stack") -> Tensor:
         return convert_to_tensor(values, name=name)
     values = list(values)
     if values and isinstance(values[0], Tensor) and (rank := values[0].shape.rank) is not None:
-        _check_axis(axis, rank + 1)
+        check_axis(axis, rank + 1)
     return pack(values, axis=axis, name=name)
 
 
@@ -182,7 +183,7 @@ def unstack(value: Any, num: int | None = None, axis: int = 0, name: str | None 
     """The slices of `value` along an axis, each without that axis."""
     value = convert_to_tensor(value)
     if num is None:
-        _check_axis(axis, value.shape.rank)
+        check_axis(axis, value.shape.rank)
         num = value.shape[axis]
         if num is None:
             raise ValueError(f"Give `num`, since the size of axis {axis} of shape {value.shape} is unknown.")
