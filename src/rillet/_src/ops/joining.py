@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from rillet._src.core import dtypes
-from rillet._src.core.conversion import convert_to_tensor, holds_tensor, register_tensor_conversion_function
-from rillet._src.core.dtypes import INDICES, DType
+from rillet._src.core.conversion import convert_to_tensor, holds_tensor
+from rillet._src.core.dtypes import INDICES
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import composite, kernel
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Size, Spec, merge, merge_shapes, normalize_axis
 from rillet._src.core.tensor import EagerTensor, Tensor
-from rillet._src.ops import basic, casting, creation, logic, reductions, shaping, slicing
+from rillet._src.ops import basic, creation, logic, reductions, shaping, slicing
 
 _MIRRORS = {"REFLECT": 1, "SYMMETRIC": 0}  # How many elements at the edge are not repeated.
 
@@ -140,25 +140,6 @@ def stack(values: Any, axis: int = 0, name: str | None = "stack") -> Tensor:
 def parallel_stack(values: Any, name: str | None = "parallel_stack") -> Tensor:
     """Joins tensors of one shape along a new first axis."""
     return stack(values, name=name)
-
-
-def _first_tensor(value: Any) -> Any:
-    return _first_tensor(next(filter(holds_tensor, value))) if isinstance(value, list | tuple) else value
-
-
-def _pack_nested(value: Any, dtype: DType | None = None, name: str | None = None, as_ref: bool = False) -> Any:
-    """Converts lists that hold tensors, such as `[shape(x)[0], -1]`."""
-    if not holds_tensor(value):
-        return NotImplemented
-    first = _first_tensor(value)
-    own = (first if hasattr(first, "dtype") else convert_to_tensor(first)).dtype.base_dtype
-    parts = [convert_to_tensor(item, None if holds_tensor(item) else dtype or own) for item in value]
-    if dtype is not None and dtype is not own:
-        parts = [casting.cast(part, dtype) for part in parts]
-    return pack(parts, name=name)
-
-
-register_tensor_conversion_function((list, tuple), _pack_nested, 99)
 
 
 @kernel("Unpack", "T -> num*T")
