@@ -122,7 +122,8 @@ ARITHMETIC = [
     unary("Rsqrt", low=0.1),
     unary("Reciprocal"),
     unary("Inv"),
-    *(unary(name, HALFWAY, complex=False) for name in ["Floor", "Ceil", "Rint"]),
+    *(unary(name, HALFWAY, complex=False) for name in ["Floor", "Ceil"]),
+    Record("Rint", [HALFWAY, Call(extremes()), Call(floats(2, 3, dtype="float64")), Call(floats()), Call(floats(0))]),
     unary("Round", HALFWAY, complex=False, integers=["int32"]),
     *(backward(name) for name in ["TanhGrad", "SigmoidGrad", "RsqrtGrad", "ReciprocalGrad", "InvGrad"]),
     backward("SqrtGrad", low=0.5),
@@ -150,8 +151,8 @@ ARITHMETIC = [
         ],
         bad=[Call([2], [3])],
     ),
-    Record("add", [Call(strings(["a"]), "b"), Call(1, floats(2)), Call(1, 2)], bad=[Call(ints(2), 0.5)]),
-    Record("add_n", [Call([floats(2), [1, 2]])], bad=[Call([]), Call(floats(2))]),
+    Record("add", [Call(strings(["a"]), "b"), Call(floats(2), 1), Call(1, 2)], bad=[Call(ints(2), 0.5)]),
+    Record("add_n", [Call([floats(2), [1.0, 2.0]])], bad=[Call([]), Call(floats(2))]),
     Record("math.accumulate_n", [Call([floats(2)] * 2, [2], "float32")], bad=[Call([floats(2)], None, "int32")]),
     Record("divide", [Call(ints(3, dtype=dtype), 4) for dtype in INTEGERS], bad=[Call(ints(3), floats(3))]),
     Record("abs", [Call(WAVE), Call(WIDE_WAVE), Call([-1, 2])]),
@@ -159,23 +160,23 @@ ARITHMETIC = [
     Record("math.reciprocal_no_nan", [Call(extremes())]),
     Record("scalar_mul", [Call(2, floats(3)), Call(floats(), floats(3))], bad=[Call(floats(3), floats(3))]),
     Record("clip_by_value", [Call(floats(2, 3), -1, floats(3, low=0))], bad=[Call([1.0], [0.0, 0.5], 2.0)]),
-    Record(
-        "math.polyval", [Call([1.0, floats(3), 2.0], floats(2, 3)), Call([], floats(2))], bad=[Call(floats(2), 1.0)]
-    ),
-    Record("math.l2_normalize", [Call(floats(2, 3), 1), Call(WAVE), Call(array([0, 0])), Call(floats(2, 3), dim=0)]),
+    Record("math.polyval", [Call([1.0, floats(3), 2.0], floats(2, 3)), Call([], ints(2))], bad=[Call(floats(2), 1.0)]),
+    Record("math.l2_normalize", [Call(floats(2, 3), 1), Call(WAVE), Call([0.0, 0.0]), Call(floats(2, 3), dim=0)]),
     Record(
         "clip_by_norm",
         [
             Call(floats(4, 3), 2.0, [1]),
             Call(floats(4), 9.0),
             Call(array([0, 0]), 1.0),
+            Call(floats(3), np.inf),
+            Call(array([0, 0]), 0.0),
             Call(floats(3), floats(low=0.1, high=0.5)),
         ],
     ),
     Record(
         "clip_by_global_norm",
         [Call([floats(4), None, floats(2, 2)], limit) for limit in (1.0, 99.0)]
-        + [Call([array([np.inf, 1])], 1.0), Call([floats(2)], 1.0, 4.0)],
+        + [Call([array([np.inf, 1])], 1.0), Call([floats(2)], 1.0, array(4))],
         bad=[Call(floats(2), 1.0)],
     ),
 ]

@@ -52,9 +52,9 @@ def scan(name, *more):
 
 def unsorted(name, *more):
     calls = [
-        Call(floats(5, 2), array([3, 0, -1, 0, 3]), 5),
+        Call(floats(5, 2), array([1, 0, -1, 0, 1]), 2),
         Call(floats(2, 3, 2), ints(2, 3, high=3, dtype="int64"), array(3)),
-        Call(floats(3), array(1), 2),
+        Call(floats(3), array(0), 1),
         Call(floats(0, 2), ints(0), 2),
         Call(floats(4, dtype="float16"), array([1, 1, 0, 1]), 3),
         Call(GAPS, array([0, 0, 1, 2, 3]), 4),
@@ -77,7 +77,7 @@ def in_order(name, *more):
 
 def counted(kind, *rows):
     """TensorFlow has no CPU kernel for these."""
-    call = Call(array([2, 3, 4], "float32"), array([0, 0, 2]), 4).gives(array(rows, "float32"))
+    call = Call(array([2, 3, 4]), array([0, 0, 2]), 4).gives(array(rows))
     return Record(
         f"Segment{kind}V2", [call], bad=[Call(floats(2), array([0, 2]), 2), Call(floats(2, 2), ints(2, 2), 99)]
     )
@@ -106,7 +106,7 @@ def sparse(kind):
 
 
 REAL = ("float64", "float16", "bfloat16")
-LIMIT = np.finfo("float32").max
+LIMIT = 2**31 - 1
 NO_WEIGHTS = floats(0)
 PLACES = array([[0, 0], [0, 2], [2, 1], [2, 2]], "int64")
 
@@ -149,7 +149,7 @@ RECORDS = [
     in_order("SegmentProd", Call(ZEROS, array([0, 0, 1]))),
     counted("Sum", 5, 0, 4, 0),
     counted("Prod", 6, 1, 4, 1),
-    counted("Max", 3, -LIMIT, 4, -LIMIT),
+    counted("Max", 3, ~LIMIT, 4, ~LIMIT),
     counted("Min", 2, LIMIT, 4, LIMIT),
     *sparse("Sum"),
     *sparse("Mean"),

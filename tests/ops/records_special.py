@@ -28,11 +28,12 @@ RECORDS = [
     unary("Erfinv", low=-0.9, high=0.9),
     unary("Ndtri", low=0.1, high=0.9),
     unary("math.erfcinv", low=0.1, high=1.9),
-    unary("Expint", low=0.2),
+    unary("Expint", low=0.2, edges=FINITE),
     unary("Spence", low=0.2),
     *(unary(name) for name in ["Dawsn", "FresnelSin", "FresnelCos"]),
     *(unary(f"Bessel{kind}", edges=FINITE) for kind in ["I0", "I1", "I0e", "I1e", "J0", "J1"]),
-    *(unary(f"Bessel{kind}", low=0.2, edges=FINITE) for kind in ["K0", "K1", "K0e", "K1e", "Y0", "Y1"]),
+    *(unary(f"Bessel{kind}", low=0.2, edges=FINITE) for kind in ["K0", "K1", "K0e", "K1e", "Y0"]),
+    unary("BesselY1", low=0.2, edges=FINITE[FINITE != 0]),  # TensorFlow gives NaN at the pole.
     of_two("Igamma"),
     of_two("Igammac"),
     Record(

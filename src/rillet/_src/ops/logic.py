@@ -139,24 +139,24 @@ def _select_gradient(grad: Tensor, output: Tensor, condition: Tensor, t: Tensor,
     )
 
 
-def _select_v1_shape(condition: Spec, t: Spec, e: Spec) -> Shape | None:
-    known = [x.shape for x in (t, e) if x.dims is not None]
+def _select_v1_shape(condition: Spec, x: Spec, y: Spec) -> Shape | None:
+    known = [spec.shape for spec in (x, y) if spec.dims is not None]
     if not known:
         return condition.dims if condition.dims is not None and condition.rank > 1 else None
-    shape = merge_shapes(known[0], known[-1], "the shapes of `t` and `e`")
+    shape = merge_shapes(known[0], known[-1], "the shapes of `x` and `y`")
     if not condition.dims:
         return shape
     if condition.rank == 1 and shape:
         return (merge(condition.shape[0], shape[0], "the sizes of `condition` and of the first axis"), *shape[1:])
     if condition.rank != len(shape):
         raise invalid(f"`condition` has shape {list(condition.shape)}: neither a vector nor shaped like {list(shape)}.")
-    return merge_shapes(condition.shape, shape, "the shapes of `condition` and `t`")
+    return merge_shapes(condition.shape, shape, "the shapes of `condition` and `x`")
 
 
 @composite("Select", "bool, T, T -> T", shape=_select_v1_shape)
-def select_v1(condition: Tensor, t: Tensor, e: Tensor) -> Tensor:
+def select_v1(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """Selects without broadcasting, except that a scalar picks all and a vector picks rows."""
-    _select_v1_shape(condition.spec, t.spec, e.spec)
-    if len(condition.shape) == 1 < len(t.shape):
-        condition = shaping.reshape(condition, [-1] + [1] * (len(t.shape) - 1))
-    return select(condition, t, e)
+    _select_v1_shape(condition.spec, x.spec, y.spec)
+    if len(condition.shape) == 1 < len(x.shape):
+        condition = shaping.reshape(condition, [-1] + [1] * (len(x.shape) - 1))
+    return select(condition, x, y)

@@ -41,12 +41,17 @@ def _over(y: Tensor, x: Tensor, limit: float, at: float = 0) -> Tensor:
     return logic.select(is_singular, limit, y / logic.select(is_singular, 1, x - at))
 
 
+def _from_zero(name: str, below: float) -> Callable[[Array], Array]:
+    """SciPy's function of this name, with what TensorFlow gives for negative numbers."""
+    return lambda x: np.where(x < 0, below, getattr(_scipy(), name)(x))
+
+
 def _lgamma(x: Array) -> Array:
     return np.where(np.isinf(x), np.inf, _scipy().gammaln(x))
 
 
 def _digamma(x: Array) -> Array:
-    return np.where(x == 0, np.nan, _scipy().psi(x))
+    return np.where(x == 0, -np.inf, _scipy().psi(x))
 
 
 lgamma: Elementwise = _unary("Lgamma", _lgamma, lambda x, y: digamma(x))
@@ -54,7 +59,7 @@ digamma: Elementwise = _unary("Digamma", _digamma, lambda x, y: polygamma(1, x))
 erfinv = _unary("Erfinv", "erfinv", lambda x, y: math.sqrt(math.pi) / 2 * transcendental.exp(y * y))
 ndtri = _unary("Ndtri", "ndtri", lambda x, y: math.sqrt(2 * math.pi) * transcendental.exp(y * y / 2))
 dawsn = _unary("Dawsn", "dawsn", lambda x, y: 1 - 2 * x * y)
-expint = _unary("Expint", "expi", lambda x, y: transcendental.exp(x) / x)
+expint = _unary("Expint", _from_zero("expi", np.nan), lambda x, y: transcendental.exp(x) / x)
 spence = _unary("Spence", "spence", lambda x, y: -_over(transcendental.log(x), x, 1, at=1))
 fresnel_sin = _unary(
     "FresnelSin", lambda x: _scipy().fresnel(x)[0], lambda x, y: transcendental.sin(math.pi / 2 * x * x)
@@ -69,12 +74,12 @@ bessel_i0e: Elementwise = _unary("BesselI0e", "i0e", lambda x, y: bessel_i1e(x) 
 bessel_i1e: Elementwise = _unary("BesselI1e", "i1e", lambda x, y: bessel_i0e(x) - _over(y, x, 0.5) - abs(y))
 bessel_j0: Elementwise = _unary("BesselJ0", "j0", lambda x, y: -bessel_j1(x))
 bessel_j1: Elementwise = _unary("BesselJ1", "j1", lambda x, y: bessel_j0(x) - _over(y, x, 0.5))
-bessel_k0: Elementwise = _unary("BesselK0", "k0", lambda x, y: -bessel_k1(x))
-bessel_k1: Elementwise = _unary("BesselK1", "k1", lambda x, y: -bessel_k0(x) - y / x)
-bessel_k0e: Elementwise = _unary("BesselK0e", "k0e", lambda x, y: y - bessel_k1e(x))
-bessel_k1e: Elementwise = _unary("BesselK1e", "k1e", lambda x, y: y - bessel_k0e(x) - y / x)
-bessel_y0: Elementwise = _unary("BesselY0", "y0", lambda x, y: -bessel_y1(x))
-bessel_y1: Elementwise = _unary("BesselY1", "y1", lambda x, y: bessel_y0(x) - y / x)
+bessel_k0: Elementwise = _unary("BesselK0", _from_zero("k0", np.inf), lambda x, y: -bessel_k1(x))
+bessel_k1: Elementwise = _unary("BesselK1", _from_zero("k1", np.inf), lambda x, y: -bessel_k0(x) - y / x)
+bessel_k0e: Elementwise = _unary("BesselK0e", _from_zero("k0e", np.inf), lambda x, y: y - bessel_k1e(x))
+bessel_k1e: Elementwise = _unary("BesselK1e", _from_zero("k1e", np.inf), lambda x, y: y - bessel_k0e(x) - y / x)
+bessel_y0: Elementwise = _unary("BesselY0", _from_zero("y0", -np.inf), lambda x, y: -bessel_y1(x))
+bessel_y1: Elementwise = _unary("BesselY1", _from_zero("y1", -np.inf), lambda x, y: bessel_y0(x) - y / x)
 
 
 def erfcinv(x: Any, name: str | None = None) -> Tensor:
@@ -103,7 +108,8 @@ def _polygamma_gradient(grad: Tensor, output: Tensor, a: Tensor, x: Tensor) -> t
 @kernel("Zeta", "T, T -> z: T", T=_WIDE, shape=broadcast_shape)
 def zeta(x: Array, q: Array) -> Array:
     """Hurwitz's zeta function: the sum of `(q + n) ** -x` over n from 0."""
-    return _scipy().zeta(x, q)
+    # At a pole, only an even power has one sign on both sides.
+    return np.where((q <= 0) & (q == np.floor(q)) & (x % 2 != 0) & (x != 1), np.nan, _scipy().zeta(x, q))
 
 
 @zeta.gradient
