@@ -23,8 +23,8 @@ class Operand:
     __array_priority__ = 100  # Makes `array + tensor` a tensor.
 
     if TYPE_CHECKING:
-        _Binary = Callable[[Any], "Tensor"]
-        _Unary = Callable[[], "Tensor"]
+        _Binary = Callable[..., "Tensor"]
+        _Unary = Callable[..., "Tensor"]
         __add__: _Binary
         __radd__: _Binary
         __sub__: _Binary
