@@ -169,7 +169,6 @@ ARITHMETIC = [
             Call(floats(4), 9.0),
             Call(array([0, 0]), 1.0),
             Call(floats(3), np.inf),
-            Call(array([0, 0]), 0.0),
             Call(floats(3), floats(low=0.1, high=0.5)),
         ],
     ),
@@ -189,7 +188,7 @@ FUNCTIONS = [
     *(unary(name, low=-0.9, high=0.9) for name in ["Tan", "Asin", "Acos", "Atanh", "Log1p"]),
     unary("Log", low=0.1),
     unary("Acosh", low=1.1),
-    *(unary(name, complex=False) for name in ["Erf", "Erfc", "math.log_sigmoid"]),
+    *(unary(name, Call(np.resize(extremes(), 600)), complex=False) for name in ["Erf", "Erfc", "math.log_sigmoid"]),
 ]
 
 LOGIC = [

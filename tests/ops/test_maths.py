@@ -1,5 +1,6 @@
 """What the records cannot say: accuracy, gradients at special points, and the operators' rules."""
 
+import math
 import subprocess
 import sys
 
@@ -111,6 +112,13 @@ def test_formulas_for_graphs_are_within_a_few_ulp(name, dtype):
     op, tensors = getattr(tf, name), [tf.constant(array) for array in inputs]
     expanded = tf.function(lambda *inputs: op.function(*inputs))
     np.testing.assert_allclose(expanded(*tensors), op(*tensors), rtol=8 * np.finfo(dtype).eps, atol=1e-37)
+
+
+@pytest.mark.parametrize("name", ["erf", "erfc"])
+def test_error_functions_of_many_elements_are_within_a_few_ulp(name):
+    x = np.concatenate([floats(4000, low=-9, high=9), np.geomspace(1e-20, 1, 500, dtype="float32")])
+    wanted = list(map(getattr(math, name), x.tolist()))
+    np.testing.assert_allclose(getattr(tf.math, name)(x), wanted, rtol=3 * np.finfo("float32").eps)
 
 
 def test_the_angle_on_axes_and_at_infinity():

@@ -71,6 +71,7 @@ from rillet._src.ops.reductions import (
     zero_fraction,
 )
 from rillet._src.ops.scans import cumprod, cumsum, cumulative_logsumexp
+from rillet._src.ops.searching import in_top_k, invert_permutation, top_k
 from rillet._src.ops.segments import (
     segment_max,
     segment_mean,

@@ -20,6 +20,7 @@ from rillet._src.core.tensor import EagerTensor
 # From this many elements on, an eager op is worth compiling.
 LARGE = 1 << 17
 _NUMBERS_KEPT = 256
+_ONLY_NAME = {"name"}
 
 _new, _ndarray, _scope, _quiet = object.__new__, np.ndarray, current.get, QUIET.copy
 
@@ -55,10 +56,10 @@ class Elementwise(Op):
         """A plain function that computes small eager calls at once, and passes all others to `general`."""
         return (_quick_unary if self._arity == 1 else _quick_binary)(self._compute, self._results, general)
 
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, *args: Any, name: str | None = None, **keywords: Any) -> Any:
         if keywords or len(args) != self._arity:
-            return Op.__call__(self, *args, **keywords)
-        return self._quick(*args)
+            return Op.__call__(self, *args, **keywords, **({"name": name} if name else {}))
+        return self._quick(*args) if name is None else self._quick(*args, name)
 
 
 def _quick_unary(
@@ -147,7 +148,7 @@ def binary(
 
 class _Formula(Op):
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        if _scope() is PLAIN and not keywords and len(args) == len(self.signature.inputs):
+        if _scope() is PLAIN and keywords.keys() <= _ONLY_NAME and len(args) == len(self.signature.inputs):
             dtype = getattr(args[0], "dtype", None)
             for x in args:
                 if type(x) is not EagerTensor or x.dtype is not dtype or x.array.size >= LARGE:

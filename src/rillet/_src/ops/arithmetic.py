@@ -373,7 +373,7 @@ def abs(x: Any, name: str | None = None) -> Tensor:
     return casting.complex_abs(x, Tout=x.dtype.real_dtype, name=name) if x.dtype.is_complex else abs_op(x, name=name)
 
 
-sign = unary("Sign", np.sign, INEXACT + SIGNED)
+sign: Elementwise = unary("Sign", np.sign, INEXACT + SIGNED)
 
 
 @sign.gradient
@@ -457,7 +457,7 @@ def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | 
         return with_values(t, clip_by_value(t.values, clip_value_min, clip_value_max, name))
     t = convert_to_tensor(t)
     clipped = maximum(minimum(t, clip_value_max), clip_value_min, name=name)
-    if not t.shape.is_compatible_with(clipped.shape):
+    if t.shape.sizes != clipped.shape.sizes and not t.shape.is_compatible_with(clipped.shape):
         raise ValueError(f"The limits would broadcast `t` from shape {t.shape} to {clipped.shape}.")
     return clipped
 

@@ -74,7 +74,8 @@ def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
     value, dtype = convert_to_tensor(value), dtypes.as_dtype(dtype).base_dtype
     if value.dtype.is_complex:
         if dtype.is_complex:
-            return complex(*(saturate_cast(part(value), dtype.real_dtype) for part in (real, imag)), name=name)
+            parts = [saturate_cast(part(value), dtype.real_dtype) for part in (real, imag)]
+            return complex(parts[0], parts[1], name)
         value = real(value)
     source, target = value.dtype, dtype.real_dtype
     if source.is_bool or target.is_bool:

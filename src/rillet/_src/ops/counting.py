@@ -89,8 +89,8 @@ def _sparse_bincount_shape(
     indices: Spec, values: Spec, dense_shape: Spec, size: Spec, weights: Spec, **_: Any
 ) -> Shape:
     count, rank = indices.with_rank(2, "`indices`")
-    merge(count, *values.with_rank(1, "`values`"), "the numbers of indices and of values")
-    merge(rank, *dense_shape.with_rank(1, "`dense_shape`"), "the ranks of `indices` and `dense_shape`")
+    merge(count, values.with_rank(1, "`values`")[0], "the numbers of indices and of values")
+    merge(rank, dense_shape.with_rank(1, "`dense_shape`")[0], "the ranks of `indices` and `dense_shape`")
     sizes = shaping.valid_shape(dense_shape.sizes(), "dense_shape")
     if len(sizes) not in (1, 2):
         raise invalid(f"the sparse tensor must have rank 1 or 2, but has shape {list(sizes)}.")
@@ -178,7 +178,7 @@ def _histogram_op(values: Array, value_range: Array, nbins: Array, *, dtype: DTy
 
 @_histogram_op.shape
 def _histogram_shape(values: Spec, value_range: Spec, nbins: Spec, *, dtype: DType) -> Shape:
-    merge(*value_range.with_rank(1, "`value_range`"), 2, "the size of `value_range` and that of a pair")
+    merge(value_range.with_rank(1, "`value_range`")[0], 2, "the size of `value_range` and that of a pair")
     count = segments.segment_count(nbins, "nbins")
     if count == 0:
         raise invalid("`nbins` must be positive, but is 0.")

@@ -37,6 +37,12 @@ def l2_normalize(x: Any, axis: Any = None, epsilon: Any = 1e-12, name: str | Non
     return casting.cast(arithmetic.multiply(casting.cast(x, wide), casting.cast(scale, wide), name=name), x.dtype)
 
 
+def _shrinkage(norm: Tensor, limit: Tensor) -> Tensor:
+    """`min(limit / norm, 1)`, with a finite gradient for a zero norm and an infinite limit."""
+    fits = norm <= limit
+    return logic.select(fits, 1, limit) / logic.select(fits, 1, norm)
+
+
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Any:
     """`t`, scaled down where its norm along `axes` exceeds `clip_norm`."""
     values = _values(t)
@@ -44,8 +50,7 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
     is_positive = squares > 0  # The root has no slope at zero, and that NaN would reach the gradient.
     norm = logic.select(is_positive, arithmetic.sqrt(logic.select(is_positive, squares, 1)), squares)
     limit = arithmetic.maximum(casting.cast(convert_to_tensor(clip_norm, dtype_hint=norm.dtype), norm.dtype), 0)
-    scale = logic.select(norm <= limit, 1, limit / logic.select(is_positive | logic.is_nan(norm), norm, 1))
-    clipped = arithmetic.multiply(values, casting.cast(scale, values.dtype), name=name)
+    clipped = arithmetic.multiply(values, casting.cast(_shrinkage(norm, limit), values.dtype), name=name)
     values.shape.assert_is_compatible_with(clipped.shape)
     return _like(t, clipped)
 
@@ -71,7 +76,7 @@ def clip_by_global_norm(
     use_norm = global_norm(t_list, name) if use_norm is None else use_norm
     norm, limit = arithmetic.operands(use_norm, clip_norm)
     # `norm - norm` makes everything NaN if the norm is infinite, so that such a step is noticed.
-    scale = logic.select(norm <= limit, 1, limit / arithmetic.maximum(norm, limit)) + (norm - norm)
+    scale = _shrinkage(norm, limit) + (norm - norm)
 
     def clipped(t: Any) -> Any:
         values = _values(t)

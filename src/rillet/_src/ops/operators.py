@@ -73,7 +73,7 @@ def _compares_by_identity(x: Operand) -> bool:
     context = current.get().context
     if context.eager:
         return isinstance(x if isinstance(x, Tensor) else getattr(x, "_handle", None), SpecTensor)
-    return hasattr(context, "nodes") and not hasattr(context, "outer")
+    return not getattr(context, "building_function", True)
 
 
 def _equality(name: str, when_same: bool) -> Callable[..., Any]:

@@ -68,9 +68,9 @@ def _axis_input(x: Tensor, axis: Any) -> Any:
         if rank is None:
             return creation.range(shaping.rank(x))
         axis = tuple(range(rank))
-    if type(axis) is int or (isinstance(axis, list | tuple | range) and all(type(item) is int for item in axis)):
-        return _axis_tensor(axis if type(axis) is int else tuple(axis))
-    return axis
+    if isinstance(axis, list | tuple | range) and all(type(item) is int for item in axis):
+        return _axis_tensor(tuple(axis))
+    return _axis_tensor(axis) if type(axis) is int else axis
 
 
 def _public(name: str, op: Op, reduce: _Reduce, allowed: Sequence[DType], summary: str) -> Callable[..., Tensor]:
@@ -110,10 +110,10 @@ def _kept(reduced: Tensor, input: Tensor, axis: Tensor, keep_dims: bool) -> Tens
     return reduced
 
 
-def _sum(x: Array, axis: Any, keepdims: bool) -> Any:
+def _sum(x: Array, axis: Any, keepdims: Any) -> Any:
     if x.size > LONG_SUM and x.dtype in WIDER and not _sums_accurately(x, axis):
-        return np.add.reduce(x, axis, WIDER[x.dtype], None, keepdims).astype(x.dtype)
-    return np.add.reduce(x, axis, x.dtype, None, keepdims)
+        return np.add.reduce(x, axis, WIDER[x.dtype], keepdims=keepdims).astype(x.dtype)
+    return np.add.reduce(x, axis, x.dtype, keepdims=keepdims)
 
 
 def _sums_accurately(x: Array, axis: Any) -> bool:
@@ -161,7 +161,7 @@ def _mean_gradient(grad: Tensor, output: Tensor, input: Tensor, axes: Tensor, *,
     return _sum_gradient(share, output, input, axes, keep_dims=keep_dims)
 
 
-def _mean(x: Array, axis: Any, keepdims: bool) -> Any:
+def _mean(x: Array, axis: Any, keepdims: Any) -> Any:
     total = _sum(x, axis, keepdims)
     return total / (x.size // total.size)
 
@@ -169,8 +169,8 @@ def _mean(x: Array, axis: Any, keepdims: bool) -> Any:
 reduce_mean = _public("reduce_mean", mean_op, _mean, dtypes.INEXACT, "The mean")
 
 
-def _product(x: Array, axis: Any, keepdims: bool) -> Any:
-    return np.multiply.reduce(x, axis, x.dtype, None, keepdims)
+def _product(x: Array, axis: Any, keepdims: Any) -> Any:
+    return np.multiply.reduce(x, axis, x.dtype, keepdims=keepdims)
 
 
 prod_op = _reduction("Prod", _product, NUMBERS)
@@ -192,9 +192,9 @@ def _prod_gradient(grad: Tensor, output: Tensor, input: Tensor, axes: Tensor, *,
 def _extreme(ufunc: np.ufunc, sign: int) -> _Reduce:
     def reduce(x: Array, axis: Any, keepdims: bool) -> Any:
         if x.size:
-            return ufunc.reduce(x, axis, None, None, keepdims)
+            return ufunc.reduce(x, axis, keepdims=keepdims)
         limit = -sign * np.inf if x.dtype.kind == "f" else getattr(np.iinfo(x.dtype), "min" if sign > 0 else "max")
-        return ufunc.reduce(x, axis, None, None, keepdims, limit)
+        return ufunc.reduce(x, axis, keepdims=keepdims, initial=limit)
 
     return reduce
 
@@ -213,12 +213,12 @@ def _extreme_gradient(grad: Tensor, output: Tensor, input: Tensor, axes: Tensor,
     return chosen * _kept(grad / sum_op(chosen, axes, keep_dims=keep_dims), input, axes, keep_dims)  # Ties share.
 
 
-def _every(x: Array, axis: Any, keepdims: bool) -> Any:
-    return np.logical_and.reduce(x, axis, None, None, keepdims)
+def _every(x: Array, axis: Any, keepdims: Any) -> Any:
+    return np.logical_and.reduce(x, axis, keepdims=keepdims)
 
 
-def _some(x: Array, axis: Any, keepdims: bool) -> Any:
-    return np.logical_or.reduce(x, axis, None, None, keepdims)
+def _some(x: Array, axis: Any, keepdims: Any) -> Any:
+    return np.logical_or.reduce(x, axis, keepdims=keepdims)
 
 
 reduce_all = _public("reduce_all", _reduction("All", _every), _every, [dtypes.bool_], "Whether all are true")

@@ -25,7 +25,9 @@ def _scan_shape(x: Spec, axis: Spec, *, exclusive: bool, reverse: bool) -> Shape
 def _scan(name: str, ufunc: np.ufunc, allowed: Sequence[DType]) -> Op:
     def function(x: Array, axis: Array, *, exclusive: bool = False, reverse: bool = False) -> Array:
         result = np.empty(x.shape, x.dtype)
-        source, target = (array.swapaxes(int(axis), 0)[:: -1 if reverse else 1] for array in (x, result))
+        source, target = x.swapaxes(int(axis), 0), result.swapaxes(int(axis), 0)
+        if reverse:
+            source, target = source[::-1], target[::-1]
         if exclusive:
             target[:1] = ufunc.identity
             source, target = source[:-1], target[1:]

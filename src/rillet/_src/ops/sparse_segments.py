@@ -19,8 +19,8 @@ _IDS: dict[str, Any] = {"Tidx": INDICES, "Tsegmentids": INDICES}
 
 
 def _shape(data: Spec, indices: Spec, segment_ids: Spec, count: Spec | None = None, **attrs: Any) -> Shape:
-    lengths = indices.with_rank(1, "`indices`") + segment_ids.with_rank(1, "`segment_ids`")
-    merge(*lengths, "the numbers of indices and of segment ids")
+    (chosen,), (ids,) = indices.with_rank(1, "`indices`"), segment_ids.with_rank(1, "`segment_ids`")
+    merge(chosen, ids, "the numbers of indices and of segment ids")
     if not data.shape:
         raise invalid("the first input must have rank 1 or more, but is a scalar.")
     return (UNKNOWN if count is None else segments.segment_count(count), *data.shape[1:])
@@ -68,7 +68,8 @@ def _family(kind: str, power: float, allowed: Sequence[DType], summary: str) -> 
     def gradient(grad: Tensor, output: Tensor, data: Tensor, *ids: Tensor, sparse_gradient: bool) -> Any:
         shape = shaping.shape(data)
         if sparse_gradient:
-            return gathering.sparse_gradient(*sparse_grad(grad, *ids[:2], shape[0]), shape)
+            values, rows = sparse_grad(grad, *ids[:2], shape[0])
+            return gathering.sparse_gradient(values, rows, shape)
         return dense_grad(grad, *ids[:2], shape[0])
 
     options = {"shape": _shape, "widen": True, "T": allowed, **_IDS}

@@ -55,7 +55,6 @@ def _digamma(x: Array) -> Array:
 
 
 lgamma: Elementwise = _unary("Lgamma", _lgamma, lambda x, y: digamma(x))
-digamma: Elementwise = _unary("Digamma", _digamma, lambda x, y: polygamma(1, x))
 erfinv = _unary("Erfinv", "erfinv", lambda x, y: math.sqrt(math.pi) / 2 * transcendental.exp(y * y))
 ndtri = _unary("Ndtri", "ndtri", lambda x, y: math.sqrt(2 * math.pi) * transcendental.exp(y * y / 2))
 dawsn = _unary("Dawsn", "dawsn", lambda x, y: 1 - 2 * x * y)
@@ -103,6 +102,9 @@ def polygamma(a: Array, x: Array) -> Array:
 @polygamma.gradient
 def _polygamma_gradient(grad: Tensor, output: Tensor, a: Tensor, x: Tensor) -> tuple[None, Tensor]:
     return None, arithmetic.unbroadcast(grad * polygamma(a + 1, x), x, a)
+
+
+digamma: Elementwise = _unary("Digamma", _digamma, lambda x, y: polygamma(1, x))
 
 
 @kernel("Zeta", "T, T -> z: T", T=_WIDE, shape=broadcast_shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +15,10 @@ from rillet._src.core.elementwise import Elementwise, formula, unary
 from rillet._src.core.specs import Array
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import arithmetic, casting, logic
+
+_ERF_SCALE = 2 / math.sqrt(math.pi)
+_FLAT_FROM, _STEPS = 11, 2048  # The table of error functions: its range, and its entries per unit.
+_WORTH_A_TABLE = 512
 
 
 def smooth(
@@ -31,7 +36,7 @@ def smooth(
 exp = smooth("Exp", np.exp, lambda x, y: y)
 expm1 = smooth("Expm1", np.expm1, lambda x, y: exp(x))
 sin = smooth("Sin", np.sin, lambda x, y: cos(x))
-cos = smooth("Cos", np.cos, lambda x, y: -sin(x))
+cos: Elementwise = smooth("Cos", np.cos, lambda x, y: -sin(x))
 
 log = unary("Log", np.log, INEXACT)
 log.gradient(lambda grad, output, x: grad / casting.conj(x))
@@ -63,17 +68,36 @@ sigmoid = unary("Sigmoid", _logistic, INEXACT)
 sigmoid.gradient(lambda grad, output, x: sigmoid_grad(casting.conj(output), grad))
 
 
-def _each(function: Callable[[float], float]) -> Callable[[Array], Array]:
-    """Maps a function of the standard library over an array, which spares importing SciPy."""
-    return lambda x: np.fromiter(map(function, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+def _error_function(function: Callable[[float], float], sign: int) -> Callable[[Array], Array]:
+    """The standard library's `erf` or `erfc` on arrays, which spares importing SciPy."""
+
+    def one_by_one(x: Array) -> Array:
+        return np.fromiter(map(function, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+
+    @functools.cache
+    def table() -> Array:
+        grid = np.arange(-_FLAT_FROM * _STEPS, _FLAT_FROM * _STEPS + 1) / _STEPS
+        return np.array([one_by_one(grid), sign * _ERF_SCALE * np.exp(-grid * grid)], np.float32)
+
+    def compute(x: Array) -> Array:
+        if x.dtype != np.float32 or x.size < _WORTH_A_TABLE:
+            return one_by_one(x)
+        # Two terms of Taylor's series from the nearest entry are enough for float32, even in the tail of erfc.
+        x = x.clip(-_FLAT_FROM, _FLAT_FROM)
+        steps = np.rint(x * _STEPS)
+        offset = x - steps / _STEPS
+        values, slopes = table().take((steps + _FLAT_FROM * _STEPS).astype(np.intp), 1, mode="clip")
+        return values + slopes * offset * (1 - x * offset)
+
+    return compute
 
 
 def _erf_slope(x: Tensor) -> Tensor:
-    return 2 / math.sqrt(math.pi) * exp(-arithmetic.square(x))
+    return _ERF_SCALE * exp(-arithmetic.square(x))
 
 
-erf = smooth("Erf", _each(math.erf), lambda x, y: _erf_slope(x), FLOATS)
-erfc = smooth("Erfc", _each(math.erfc), lambda x, y: -_erf_slope(x), FLOATS)
+erf = smooth("Erf", _error_function(math.erf, 1), lambda x, y: _erf_slope(x), FLOATS)
+erfc = smooth("Erfc", _error_function(math.erfc, -1), lambda x, y: -_erf_slope(x), FLOATS)
 
 
 def log_sigmoid(x: Any, name: str | None = None) -> Tensor:
