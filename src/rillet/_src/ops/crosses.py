@@ -76,7 +76,9 @@ def _as_sparse(totals: Array, values: Array) -> tuple[Any, ...]:
     return rows.coordinates(totals), values, [len(totals), totals.max(initial=0)]
 
 
-def _cross_shapes(indices: list[Spec], values: list[Spec], shapes: list[Spec], dense: list[Spec], *_: Any, **__: Any) -> tuple[Shape, ...]:
+def _cross_shapes(
+    indices: list[Spec], values: list[Spec], shapes: list[Spec], dense: list[Spec], *_: Any, **__: Any
+) -> tuple[Shape, ...]:
     merge(len(indices), len(values), "the numbers of sparse indices and values")
     for triple in zip(indices, values, shapes):
         merge(sparse_layout.sizes_of(*triple)[1], 2, "a sparse input's rank and that of a matrix")
@@ -126,7 +128,9 @@ def _sparse_cross_hashed(
     salt: Array,
 ) -> tuple[Any, ...]:
     if num_buckets.ndim or strong_hash.ndim or salt.shape != (2,):
-        raise invalid(f"need scalars and a pair for num_buckets, strong_hash and salt: {num_buckets}, {strong_hash}, {salt}.")
+        raise invalid(
+            f"need scalars and a pair for num_buckets, strong_hash and salt: {num_buckets}, {strong_hash}, {salt}."
+        )
 
     def as_bytes(column: _Column) -> _Column:  # TensorFlow hashes only the low four bytes of an integer.
         lengths, items = column
@@ -134,14 +138,20 @@ def _sparse_cross_hashed(
 
     sparse, dense = map(as_bytes, _sparse_columns(indices, values, shapes)), _dense_columns(dense_inputs)
     keyed = functools.partial(hashing.keyed_hashes, key=tuple(salt.tolist()))
-    totals, chosen = _cross([*sparse, *(map(as_bytes, dense) if strong_hash else dense)], keyed if strong_hash else _fingerprints)
+    totals, chosen = _cross(
+        [*sparse, *(map(as_bytes, dense) if strong_hash else dense)], keyed if strong_hash else _fingerprints
+    )
     return _as_sparse(totals, _bucketed(chosen, int(num_buckets)))
 
 
-def _ragged_cross_shapes(ragged_values: list[Spec], ragged_row_splits: list[Spec], *others: Any, input_order: str, **_: Any) -> Any:
+def _ragged_cross_shapes(
+    ragged_values: list[Spec], ragged_row_splits: list[Spec], *others: Any, input_order: str, **_: Any
+) -> Any:
     _cross_shapes(*others)
     counts = [len(ragged_values), len(others[0]), len(others[3])]
-    if sorted(input_order) != sorted("R" * len(ragged_row_splits) + "S" * counts[1] + "D" * counts[2]) or counts[0] != len(ragged_row_splits):
+    if sorted(input_order) != sorted("R" * len(ragged_row_splits) + "S" * counts[1] + "D" * counts[2]) or counts[
+        0
+    ] != len(ragged_row_splits):
         raise invalid(f"input_order {input_order!r} does not fit {counts} ragged, sparse and dense inputs.")
     for spec in ragged_values:
         spec.with_rank(1, "the values of a ragged input")

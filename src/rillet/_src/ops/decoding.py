@@ -66,13 +66,21 @@ def decode_raw(
 
 
 @kernel(
-    "DecodeCompressed", "string -> string", compression_type=("", "ZLIB", "GZIP"), shape=same_shape, differentiable=False
+    "DecodeCompressed",
+    "string -> string",
+    compression_type=("", "ZLIB", "GZIP"),
+    shape=same_shape,
+    differentiable=False,
 )
 def decode_compressed(bytes: Array, *, compression_type: str = "") -> Array:
     """Each string, decompressed."""
     window = zlib.MAX_WBITS + 16 * (compression_type == "GZIP")
     try:
-        return rows.each(lambda data: zlib.decompress(data, window) if data else data, bytes) if compression_type else bytes
+        return (
+            rows.each(lambda data: zlib.decompress(data, window) if data else data, bytes)
+            if compression_type
+            else bytes
+        )
     except zlib.error as error:
         raise DataLossError.of(f"a string is not valid {compression_type} data: {error}.") from None
 

@@ -88,7 +88,8 @@ def _write(text: str, stream: str) -> None:
     elif stream in _LOGS:
         logging.getLogger("rillet").log(_LOGS[stream], text.removesuffix("\n"))
     elif stream.startswith("file://"):
-        with files.open_binary(stream.removeprefix("file://"), "ab") as file:
+        path = stream.removeprefix("file://")
+        with files.reporting(path), files.open_binary(path, "a") as file:
             file.write(text.encode())
     else:
         raise invalid(f"output_stream must be stdout, stderr, file://PATH or one of {list(_LOGS)}, but is {stream!r}.")
@@ -100,7 +101,9 @@ def print_op(input: Array, *, output_stream: str = "stderr", end: str = "\n") ->
 
 
 @kernel("Print", "T, *U -> T", shape=lambda input, data, **_: input, stateful=True)
-def print_through(input: Array, data: list[Array], *, message: str = "", first_n: int = -1, summarize: int = 3) -> Array:
+def print_through(
+    input: Array, data: list[Array], *, message: str = "", first_n: int = -1, summarize: int = 3
+) -> Array:
     printed = resources.shared("_prints", f"{first_n} {message}", lambda: [0])
     if first_n < 0 or printed[0] < first_n:
         printed[0] += 1
@@ -131,7 +134,9 @@ def _stream_name(stream: Any) -> str:
             return name
     log = f"log({getattr(stream, '__name__', '')})"
     if log not in _LOGS:
-        raise ValueError(f"`output_stream` must be sys.stdout, sys.stderr, a logging function or 'file://PATH': {stream!r}.")
+        raise ValueError(
+            f"`output_stream` must be sys.stdout, sys.stderr, a logging function or 'file://PATH': {stream!r}."
+        )
     return log
 
 

@@ -77,11 +77,19 @@ def _ragged_rank(kinds: Strs) -> int:
     return len(kinds) - kinds.count("FIRST_DIM_SIZE")
 
 
-def _dense_shape(shape: Spec, values: Spec, default_value: Spec, partitions: list[Spec], *, row_partition_types: Strs) -> Shape:
+def _dense_shape(
+    shape: Spec, values: Spec, default_value: Spec, partitions: list[Spec], *, row_partition_types: Strs
+) -> Shape:
     merge(len(partitions), len(row_partition_types), "the numbers of partitions and of their types")
     inner, outer = values.shape[1:], 1 + _ragged_rank(row_partition_types)
-    if outer == 1 or default_value.rank > len(inner) or any(a != b for a, b in zip(broadcast(inner, default_value.shape), inner)):
-        raise invalid(f"need a row partition, and a default ({default_value}) that broadcasts to one value of {values}.")
+    if (
+        outer == 1
+        or default_value.rank > len(inner)
+        or any(a != b for a, b in zip(broadcast(inner, default_value.shape), inner))
+    ):
+        raise invalid(
+            f"need a row partition, and a default ({default_value}) that broadcasts to one value of {values}."
+        )
     sizes = shape.sizes() if shape.rank else [-1] * (outer + len(inner))
     merge(len(sizes), outer + len(inner), "the ranks of shape and of the ragged tensor")
     return [own if size < 0 else size for size, own in zip(sizes, (UNKNOWN,) * outer + inner)]
@@ -107,7 +115,14 @@ def to_tensor(
 
 @to_tensor.gradient
 def _to_tensor_gradient(
-    grad: Tensor, output: Tensor, shape: Tensor, values: Tensor, default: Tensor, partitions: Any, *, row_partition_types: Strs
+    grad: Tensor,
+    output: Tensor,
+    shape: Tensor,
+    values: Tensor,
+    default: Tensor,
+    partitions: Any,
+    *,
+    row_partition_types: Strs,
 ) -> Any:
     count, outer = shaping.shape(values)[0], 1 + _ragged_rank(row_partition_types)
     # Which value each place holds. The default counts as one more.
@@ -132,7 +147,9 @@ def range_op(starts: Array, limits: Array, deltas: Array, *, Tsplits: DType = dt
     if not deltas.all():
         raise invalid(f"no delta may be 0, but they are {deltas}.")
     exact = starts.dtype.kind == "i"
-    lengths = np.maximum(-((starts.astype(object) - limits) // deltas) if exact else np.ceil((limits - starts) / deltas), 0)
+    lengths = np.maximum(
+        -((starts.astype(object) - limits) // deltas) if exact else np.ceil((limits - starts) / deltas), 0
+    )
     if not lengths.sum() < min(Tsplits.max, 2**40):
         raise invalid(f"the ranges from {starts} to {limits} have too many elements.")
     ids, steps = rows.coordinates(lengths := lengths.astype(np.int64)).T
@@ -163,9 +180,13 @@ def gather(
 
 
 @gather.gradient
-def _gather_gradient(grad: Any, output: Any, splits: list[Tensor], values: Tensor, indices: Tensor, **attrs: Any) -> Any:
+def _gather_gradient(
+    grad: Any, output: Any, splits: list[Tensor], values: Tensor, indices: Tensor, **attrs: Any
+) -> Any:
     count = shaping.shape(values)[0]
-    return None, segments.unsorted_segment_sum(grad[1], gather(splits, creation.range(count), indices, **attrs)[1], count)
+    return None, segments.unsorted_segment_sum(
+        grad[1], gather(splits, creation.range(count), indices, **attrs)[1], count
+    )
 
 
 def _fill_shapes(value_rowids: Spec, values: Spec, nrows: Spec, default_value: Spec) -> tuple[Shape, ...]:
@@ -175,7 +196,11 @@ def _fill_shapes(value_rowids: Spec, values: Spec, nrows: Spec, default_value: S
     return (UNKNOWN,), (UNKNOWN,), (UNKNOWN,), (count,)
 
 
-@kernel("RaggedFillEmptyRows", f"int64, T, int64, T -> output_value_rowids: int64, {sparse_layout.FILLED}", shape=_fill_shapes)
+@kernel(
+    "RaggedFillEmptyRows",
+    f"int64, T, int64, T -> output_value_rowids: int64, {sparse_layout.FILLED}",
+    shape=_fill_shapes,
+)
 def fill_empty_rows(value_rowids: Array, values: Array, nrows: Array, default_value: Array) -> tuple[Array, ...]:
     ids, *rest = sparse_layout.fill_rows(value_rowids, int(nrows), default_value, value_rowids[:, None], values)
     return ids[:, 0], *rest
@@ -229,7 +254,12 @@ def to_variant(rt_nested_splits: list[Array], rt_dense_values: Array, *, batched
     Tsplits=dtypes.INDICES, shape=lambda _, *, output_ragged_rank, **__: ([(UNKNOWN,)] * output_ragged_rank, None),
 )  # fmt: skip
 def from_variant(
-    encoded_ragged: Array, *, input_ragged_rank: int, output_ragged_rank: int, Tvalues: DType, Tsplits: DType = dtypes.int64
+    encoded_ragged: Array,
+    *,
+    input_ragged_rank: int,
+    output_ragged_rank: int,
+    Tvalues: DType,
+    Tsplits: DType = dtypes.int64,
 ) -> tuple[list[Array], Array]:
     shape, parts = encoded_ragged.shape, encoded_ragged.ravel().tolist()
     rank = max(output_ragged_rank - len(shape), 0)
@@ -240,7 +270,9 @@ def from_variant(
         raise invalid(f"each variant must hold {Tvalues.name} values with a ragged rank of {rank}.")
     arrays = [part.values for part in parts] or [np.zeros(0, Tvalues.numpy)]
     stacked = bool(shape) and not output_ragged_rank
-    if len({(array.ndim, array.shape[not stacked :]) for array in arrays}) > 1 or (shape and not stacked and not arrays[0].ndim):
+    if len({(array.ndim, array.shape[not stacked :]) for array in arrays}) > 1 or (
+        shape and not stacked and not arrays[0].ndim
+    ):
         raise invalid(f"values of shapes {sorted({array.shape for array in arrays})} cannot be joined.")
     if stacked:
         return [], np.stack(arrays).reshape(shape + arrays[0].shape)

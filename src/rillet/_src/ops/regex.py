@@ -205,7 +205,9 @@ def regex_full_match(input: Any, pattern: Any, name: str | None = None) -> Tenso
     return (_static_match if isinstance(pattern, str | bytes) else _dynamic_match)(input, pattern, name=name)
 
 
-def regex_replace(input: Any, pattern: Any, rewrite: Any, replace_global: bool = True, name: str | None = None) -> Tensor:
+def regex_replace(
+    input: Any, pattern: Any, rewrite: Any, replace_global: bool = True, name: str | None = None
+) -> Tensor:
     r"""Replaces the matches of an RE2 pattern, or only the first. In `rewrite`, `\1` to `\9` stand for its groups."""
     static = isinstance(pattern, str | bytes) and isinstance(rewrite, str | bytes)
     return (_static_replace if static else _dynamic_replace)(input, pattern, rewrite, replace_global, name=name)

@@ -90,10 +90,18 @@ def _dense_shape(sparse_indices: Spec, output_shape: Spec, sparse_values: Spec, 
 
 @kernel("SparseToDense", "Tindices, Tindices, T, T -> dense: T", Tindices=dtypes.INDICES, shape=_dense_shape)
 def to_dense_op(
-    sparse_indices: Array, output_shape: Array, sparse_values: Array, default_value: Array, *, validate_indices: bool = True
+    sparse_indices: Array,
+    output_shape: Array,
+    sparse_values: Array,
+    default_value: Array,
+    *,
+    validate_indices: bool = True,
 ) -> Array:
     shape = output_shape.tolist()
-    indices, dense = sparse_indices if sparse_indices.ndim == 2 else sparse_indices.reshape(-1, 1), filled(shape, default_value)
+    indices, dense = (
+        sparse_indices if sparse_indices.ndim == 2 else sparse_indices.reshape(-1, 1),
+        filled(shape, default_value),
+    )
     if len(indices):
         try:
             places = np.ravel_multi_index(indices.T, shape) if shape else np.zeros(len(indices), np.intp)
@@ -110,7 +118,9 @@ def to_dense_op(
 
 
 @to_dense_op.gradient
-def _to_dense_gradient(grad: Tensor, output: Tensor, indices: Tensor, shape: Tensor, values: Tensor, *_: Any, **__: Any) -> Any:
+def _to_dense_gradient(
+    grad: Tensor, output: Tensor, indices: Tensor, shape: Tensor, values: Tensor, *_: Any, **__: Any
+) -> Any:
     by_value = gathering.gather_nd(grad, indices if len(indices.shape) == 2 else shaping.reshape(indices, [-1, 1]))
     total = reductions.reduce_sum(by_value)
     return None, None, by_value if len(values.shape) else total, reductions.reduce_sum(grad) - total
@@ -247,11 +257,15 @@ def concat_op(indices: list[Array], values: list[Array], shapes: list[Array], *,
 
 
 @concat_op.gradient
-def _concat_gradient(grad: list[Tensor], output: Any, indices: Any, values: Any, shapes: Any, *, concat_dim: int) -> Any:
+def _concat_gradient(
+    grad: list[Tensor], output: Any, indices: Any, values: Any, shapes: Any, *, concat_dim: int
+) -> Any:
     counts = joining.stack([shaping.size(part) for part in values])
     numbers = _entry_numbers(output[1])
     sources = concat_op(indices, joining.split(numbers, counts, num=len(values)), shapes, concat_dim)[1]
-    return None, joining.split(segments.unsorted_segment_sum(grad[1], sources, shaping.size(numbers)), counts, num=len(values))
+    return None, joining.split(
+        segments.unsorted_segment_sum(grad[1], sources, shaping.size(numbers)), counts, num=len(values)
+    )
 
 
 def _window(indices: Array, values: Array, shape: Array, start: Array, size: Array) -> tuple[Array, ...]:
@@ -262,7 +276,9 @@ def _window(indices: Array, values: Array, shape: Array, start: Array, size: Arr
 def _slice_shapes(indices: Spec, values: Spec, shape: Spec, start: Spec, size: Spec) -> Any:
     rank = sizes_of(indices, values, shape)[1]
     for bound in start, size:
-        rank = merge(rank, bound.with_rank(1, "each of start and size")[0], "the rank and the lengths of start and size")
+        rank = merge(
+            rank, bound.with_rank(1, "each of start and size")[0], "the rank and the lengths of start and size"
+        )
     return triple_shapes(rank)
 
 
@@ -312,7 +328,9 @@ def split_op(split_dim: Array, indices: Array, values: Array, shape: Array, *, n
 
 
 @split_op.gradient
-def _split_gradient(grad: Any, output: Any, axis: Tensor, indices: Tensor, values: Tensor, shape: Tensor, *, num_split: int) -> Any:
+def _split_gradient(
+    grad: Any, output: Any, axis: Tensor, indices: Tensor, values: Tensor, shape: Tensor, *, num_split: int
+) -> Any:
     sources = joining.concat(split_op(axis, indices, _entry_numbers(values), shape, num_split)[1], 0)
     return None, None, segments.unsorted_segment_sum(joining.concat(grad[1], 0), sources, shaping.size(values))
 
@@ -332,12 +350,18 @@ _STORED: dict[str, Any] = {"out_type": (dtypes.string, dtypes.variant), "differe
 
 
 @kernel("SerializeSparse", _SERIALIZE, shape=_serialized_shape, **_STORED)
-def serialize_op(sparse_indices: Array, sparse_values: Array, sparse_shape: Array, *, out_type: DType = dtypes.string) -> Array:
+def serialize_op(
+    sparse_indices: Array, sparse_values: Array, sparse_shape: Array, *, out_type: DType = dtypes.string
+) -> Array:
     return _stored([sparse_indices, sparse_values, sparse_shape], out_type)
 
 
-@kernel("SerializeManySparse", _SERIALIZE, shape=lambda *x, **attrs: (UNKNOWN, *_serialized_shape(*x, **attrs)), **_STORED)
-def serialize_many_op(sparse_indices: Array, sparse_values: Array, sparse_shape: Array, *, out_type: DType = dtypes.string) -> Array:
+@kernel(
+    "SerializeManySparse", _SERIALIZE, shape=lambda *x, **attrs: (UNKNOWN, *_serialized_shape(*x, **attrs)), **_STORED
+)
+def serialize_many_op(
+    sparse_indices: Array, sparse_values: Array, sparse_shape: Array, *, out_type: DType = dtypes.string
+) -> Array:
     if len(sparse_shape) < 2 or sparse_shape[0] < 0:
         raise invalid(f"a batch of sparse tensors has rank 2 or more, but the shape is {sparse_shape.tolist()}.")
     check_bounds(sparse_indices, sparse_shape)

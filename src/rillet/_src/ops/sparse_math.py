@@ -13,7 +13,17 @@ from rillet._src.core.op import Op, composite, kernel
 from rillet._src.core.specs import Array, Shape, Spec, merge, normalize_axis
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import (
-    arithmetic, basic, casting, creation, debugging, gathering, logic, reductions, segments, shaping, sparse_layout,
+    arithmetic,
+    basic,
+    casting,
+    creation,
+    debugging,
+    gathering,
+    logic,
+    reductions,
+    segments,
+    shaping,
+    sparse_layout,
 )
 from rillet._src.ops.sparse_layout import TRIPLE, distinct, sizes_of, triple_shapes, values_at
 
@@ -92,7 +102,11 @@ def _dense_add_shape(a_indices: Spec, a_values: Spec, a_shape: Spec, b: Spec) ->
 
 
 @composite(
-    "SparseTensorDenseAdd", "Tindices, T, Tindices, T -> T", T=dtypes.NUMBERS, Tindices=dtypes.INDICES, shape=_dense_add_shape
+    "SparseTensorDenseAdd",
+    "Tindices, T, Tindices, T -> T",
+    T=dtypes.NUMBERS,
+    Tindices=dtypes.INDICES,
+    shape=_dense_add_shape,
 )
 def dense_add(a_indices: Tensor, a_values: Tensor, a_shape: Tensor, b: Tensor) -> Tensor:
     merge(sizes_of(a_indices.spec, a_values.spec, a_shape.spec)[1], len(b.shape), "the ranks of the operands")
@@ -128,7 +142,9 @@ divide_at_entries = _entrywise(
 )
 
 
-def _product_shape(a_indices: Spec, a_values: Spec, a_shape: Spec, b: Spec, *, adjoint_a: bool, adjoint_b: bool) -> Shape:
+def _product_shape(
+    a_indices: Spec, a_values: Spec, a_shape: Spec, b: Spec, *, adjoint_a: bool, adjoint_b: bool
+) -> Shape:
     merge(sizes_of(a_indices, a_values, a_shape)[1], 2, "the sparse operand's rank and that of a matrix")
     height, depth = a_shape.sizes()[:: -1 if adjoint_a else 1]
     other_depth, width = b.with_rank(2, "b")[:: -1 if adjoint_b else 1]
@@ -177,10 +193,14 @@ def _reduced_sparse_shapes(*inputs: Spec, keep_dims: bool) -> tuple[Shape, ...]:
 def _reductions(name: str, ufunc: np.ufunc, types: Any) -> tuple[Op, Op]:
     """The op with a dense result and the one with a sparse result. Implied zeros take no part."""
 
-    def sparse(input_indices: Array, input_values: Array, input_shape: Array, reduction_axes: Array, *, keep_dims: bool = False) -> Any:
+    def sparse(
+        input_indices: Array, input_values: Array, input_shape: Array, reduction_axes: Array, *, keep_dims: bool = False
+    ) -> Any:
         return _reduced(ufunc, input_indices, input_values, input_shape, reduction_axes, keep_dims)
 
-    def dense(input_indices: Array, input_values: Array, input_shape: Array, reduction_axes: Array, *, keep_dims: bool = False) -> Array:
+    def dense(
+        input_indices: Array, input_values: Array, input_shape: Array, reduction_axes: Array, *, keep_dims: bool = False
+    ) -> Array:
         indices, totals, shape = _reduced(ufunc, input_indices, input_values, input_shape, reduction_axes, keep_dims)
         return sparse_layout.to_dense_op.function(indices, shape, totals, np.zeros((), totals.dtype))
 
@@ -196,7 +216,9 @@ reduce_max_ops = _reductions("SparseReduceMax", np.maximum, dtypes.REALS)
 
 
 @reduce_sum_ops[0].gradient
-def _sum_gradient(grad: Tensor, output: Tensor, indices: Tensor, values: Tensor, shape: Tensor, axes: Tensor, *, keep_dims: bool) -> Any:
+def _sum_gradient(
+    grad: Tensor, output: Tensor, indices: Tensor, values: Tensor, shape: Tensor, axes: Tensor, *, keep_dims: bool
+) -> Any:
     for axis in [] if keep_dims else sorted(set((basic.static_value(axes).ravel() % (len(shape) or 1)).tolist())):
         grad = shaping.expand_dims(grad, axis)
     return None, add_at_entries(indices, creation.zeros_like(values), shape, grad)

@@ -130,7 +130,9 @@ def _reduce_join_shape(inputs: Spec, reduction_indices: Spec, *, keep_dims: bool
 
 
 @kernel("ReduceJoin", "string, int32 -> string", shape=_reduce_join_shape, differentiable=False)
-def reduce_join_op(inputs: Array, reduction_indices: Array, *, keep_dims: bool = False, separator: bytes = b"") -> Array:
+def reduce_join_op(
+    inputs: Array, reduction_indices: Array, *, keep_dims: bool = False, separator: bytes = b""
+) -> Array:
     axes = _joined_axes(reduction_indices, inputs.ndim)
     kept = [axis for axis in range(inputs.ndim) if axis not in axes]
     shape = [1 if axis in axes else size for axis, size in enumerate(inputs.shape) if keep_dims or axis in kept]
@@ -172,7 +174,9 @@ def unsorted_segment_join(inputs: Array, segment_ids: Array, num_segments: Array
         raise invalid(f"segment ids must be in [0, {count}), but are {ids}.")
     ordered = inputs.reshape(len(ids), math.prod(inner))[ids.argsort(kind="stable")]
     segments = rows.pieces(ordered, np.bincount(ids, minlength=count))
-    return rows.objects((separator.join(parts) for segment in segments for parts in segment.T.tolist()), (count, *inner))
+    return rows.objects(
+        (separator.join(parts) for segment in segments for parts in segment.T.tolist()), (count, *inner)
+    )
 
 
 @kernel("StringLength", "string -> int32", unit=_UNITS, **ELEMENTWISE)
