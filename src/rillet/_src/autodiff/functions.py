@@ -12,9 +12,10 @@ from rillet._src.core import dtypes, nest
 from rillet._src.core.context import current, runtime, using
 from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
+from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.graph import size_values
-from rillet._src.graph.function import FuncGraph, Function, plain_spec, recompute
+from rillet._src.graph.function import FuncGraph, Function, fill_outputs, plain_spec, recompute
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.ops import basic
 from rillet._src.ops.variable import variables_of, watch_variables
@@ -58,20 +59,22 @@ class Derivative:
     stateful ops, and a backward function starts again from them and the inputs.
     """
 
-    def __init__(self, function: Function, wanted: tuple[bool, ...], recomputing: bool) -> None:
+    def __init__(self, function: Function, wanted: Sequence[bool], specs: Sequence[Spec], recomputing: bool) -> None:
         self.wanted, self._recomputing = wanted, recomputing
         self._backwards: dict[tuple[int, ...], Backward] = {}
         self._places: dict[int, int] | None = None
         with using(runtime()):
             self.graph = FuncGraph(f"{function.name}_forward")
-        self._inputs = [self.graph.placeholder(plain_spec(tensor), "input") for tensor in function.inputs]
+        self._inputs = [self.graph.placeholder(spec, "input") for spec in specs]
         self._sources = [tensor for tensor, want in zip(self._inputs, wanted) if want]
         with using(self.graph):
             self._outputs: list[Any] = function.replay(self._inputs, inline=True)
         at_hand = {id(tensor) for tensor in (*self._inputs, *([] if recomputing else self._outputs))}
         self.residuals = [tensor for tensor in self._all_residuals() if id(tensor) not in at_hand]
         self._outputs += self.residuals
-        self._places = {id(tensor): place for place, tensor in enumerate([*self._inputs, *self._outputs])}
+        places = list(enumerate([*self._inputs, *self._outputs]))
+        # A tensor may have several places. The first of an input is itself, and the last of a residual is its own.
+        self._places = {id(tensor): place for place, tensor in places + places[: len(specs)]}
         self.forward = self.graph.finish(self._inputs, self._outputs)
 
     def _all_residuals(self) -> list[Any]:
@@ -123,22 +126,20 @@ class Derivative:
         assert self._places is not None
         return [self._places[id(tensor)] for tensor in backward.function.captures if id(tensor) in self._places]
 
-    def gradients(self, values: Sequence[Any], grads: Gradients) -> Gradients:
+    def gradients(self, values: Any, grads: Gradients) -> Gradients:
         """The gradients of the inputs, given the inputs and outputs of a call of `forward` as `values`."""
         assert self._places is not None
         function, gradients = self.backward([grad is not None for grad in grads])
         kept = [values[self._places[id(x)]] if id(x) in self._places else x for x in function.captures]
         arguments = [*(dense(grad) for grad in grads if grad is not None), *kept]
-        results = iter(call(function, arguments) if current.get().context.eager else function.replay(arguments))
-        return nest.map_structure(
-            lambda leaf: None if leaf is None else next(results), gradients, expand_composites=True
-        )
+        eager = current.get().context.eager
+        return fill_outputs(gradients, call(function, arguments) if eager else function.replay(arguments))
 
 
-def derivative(function: Function, wanted: Sequence[bool], recomputing: bool) -> Derivative:
-    key = Derivative, tuple(wanted), recomputing
+def derivative(function: Function, wanted: Sequence[bool], specs: Sequence[Spec], recomputing: bool) -> Derivative:
+    key = Derivative, recomputing, *wanted, *[(spec.dims, spec.contents and spec.contents.dims) for spec in specs]
     if key not in function.derived:
-        function.derived[key] = Derivative(function, *key[1:])
+        function.derived[key] = Derivative(function, wanted, specs, recomputing)
     return function.derived[key]
 
 
@@ -166,7 +167,9 @@ def call(function: Function, inputs: Sequence[Tensor]) -> list[Tensor]:
         return [basic.identity_op(output) for output in function.replay(inputs, inline=True)]
     if not any(wanted) or not any(output.dtype in dtypes.DIFFERENTIABLE for output in function.outputs):
         return _run(function, inputs)
-    split = derivative(function, wanted, recomputing=False)
+    # A file may not say what a function's handles hold.
+    specs = [plain_spec(x if x.dtype is dtypes.resource else own) for x, own in zip(inputs, function.inputs)]
+    split = derivative(function, wanted, specs, recomputing=False)
     outputs = _run(split.forward, inputs)
     values = [*inputs, *outputs]
     for tape in tapes:

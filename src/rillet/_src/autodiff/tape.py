@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from rillet._src.autodiff import control_flow as _control_flow  # noqa: F401  It declares rules.
-from rillet._src.autodiff.backward import Recording, backward
-from rillet._src.autodiff.values import zeros_like
+from rillet._src.autodiff import loops  # noqa: F401  It declares the rules of control flow.
+from rillet._src.autodiff.backward import Gradients, Recording, backward
+from rillet._src.autodiff.jacobians import jacobians, result_sizes
+from rillet._src.autodiff.values import gradient_spec, value_of, zeros_like
 from rillet._src.core import nest
 from rillet._src.core.context import current, scope_of
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.tensor import Tensor
 from rillet._src.core.type_specs import CompositeTensor
+from rillet._src.ops import creation
 from rillet._src.ops.indexed_slices import IndexedSlices
 from rillet._src.ops.variable import Variable
 
@@ -118,7 +120,6 @@ class GradientTape:
         unconnected_gradients: Any = UnconnectedGradients.NONE,
     ) -> Any:
         """The gradient of the sum of the targets by each source, nested like `sources`."""
-        recording = self._usable()
         zero = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
         targets = [tensor_of(leaf) for leaf in nest.flatten(target, expand_composites=True)]
         seeds: list[Any] = [None] * len(targets)
@@ -129,19 +130,68 @@ class GradientTape:
             seeds = [_seed(seed, tensor) for seed, tensor in zip(seeds, targets)]
         leaves = nest.flatten(sources)
         tensors = [tensor_of(leaf.values if isinstance(leaf, CompositeTensor) else leaf) for leaf in leaves]
-        known = recording.watched.keys() | map(id, targets)
-        watched = [tensor for tensor in tensors if id(tensor) in known]
-        if not self._persistent:
-            self.__exit__()
-            self._variables, self._recording = tuple(recording.variables.values()), None
-        found = dict(zip(map(id, watched), backward(recording.steps, targets, seeds, watched)))
         results = []
-        for leaf, tensor in zip(leaves, tensors):
-            grad = found.get(id(tensor))
+        for leaf, tensor, grad in zip(leaves, tensors, self._backward_pass(targets, tensors)(seeds)):
             if grad is None and zero:
                 grad = zeros_like(tensor)
             results.append(leaf.with_values(grad) if grad is not None and hasattr(leaf, "with_values") else grad)
         return nest.pack_sequence_as(sources, results)
+
+    def _backward_pass(self, targets: list[Tensor], sources: list[Tensor]) -> Callable[[Gradients], Gradients]:
+        """The function from seeds to gradients. This uses up a tape that is not persistent."""
+        recording = self._usable()
+        steps, own = list(recording.steps), set(map(id, targets))
+        watched = [source for source in sources if id(source) in recording.watched or id(source) in own]
+        if not self._persistent:
+            self.__exit__()
+            self._variables, self._recording = tuple(recording.variables.values()), None
+
+        def run(seeds: Gradients) -> Gradients:
+            found = dict(zip(map(id, watched), backward(steps, targets, seeds, watched)))
+            return [found.get(id(source)) for source in sources]
+
+        return run
+
+    def jacobian(
+        self,
+        target: Any,
+        sources: Any,
+        unconnected_gradients: Any = UnconnectedGradients.NONE,
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """For each source, the gradients of all elements of `target`, with shape `target.shape + source.shape`."""
+        results = self._jacobians(target, nest.flatten(sources), False, unconnected_gradients, experimental_use_pfor)
+        return nest.pack_sequence_as(sources, results)
+
+    def batch_jacobian(
+        self,
+        target: Any,
+        source: Any,
+        unconnected_gradients: Any = UnconnectedGradients.NONE,
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """The Jacobian of each row of `target` by the same row of `source`, on which alone it must depend."""
+        shapes = target.shape.with_rank_at_least(2), source.shape.with_rank_at_least(2)
+        if not shapes[0][:1].is_compatible_with(shapes[1][:1]):
+            raise ValueError(f"The first axes of the target and the source must match, but the shapes are {shapes}.")
+        UnconnectedGradients(unconnected_gradients)  # As in TensorFlow, the result is zeros either way.
+        return self._jacobians(target, [source], True, "zero", experimental_use_pfor)[0]
+
+    def _jacobians(
+        self, target: Any, sources: list[Any], batched: bool, unconnected: Any, may_trace: bool
+    ) -> list[Any]:
+        zero = UnconnectedGradients(unconnected) is UnconnectedGradients.ZERO
+        tensors, own = list(map(tensor_of, sources)), tensor_of(target)
+        run, value = self._backward_pass([own], tensors), value_of(own)
+        found = jacobians(lambda seed: run([seed]), value, tensors, batched, may_trace)
+        return [
+            creation.zeros(result_sizes(value, x, batched), gradient_spec(x.spec).dtype)
+            if zero and one is None
+            else one
+            for x, one in zip(tensors, found)
+        ]
 
 
 def _seed(seed: Any, target: Tensor) -> Any:

@@ -37,14 +37,15 @@ def gradient_spec(spec: Spec) -> Spec:
     return Spec(spec.dtype.base_dtype, spec.dims, spec.contents)
 
 
-def _value(tensor: Tensor) -> Tensor:
+def value_of(tensor: Tensor) -> Tensor:
+    """The tensor itself, or the value of the variable whose handle it is."""
     is_handle = tensor.dtype is dtypes.resource
     return variables.read(tensor, dtype=gradient_spec(tensor.spec).dtype) if is_handle else tensor
 
 
 def zeros_like(tensor: Tensor) -> Tensor:
-    return creation.zeros_like(_value(tensor))
+    return creation.zeros_like(value_of(tensor))
 
 
 def ones_like(tensor: Tensor) -> Tensor:
-    return creation.ones_like(_value(tensor))
+    return creation.ones_like(value_of(tensor))

@@ -10,8 +10,11 @@ from rillet._src.core import dtypes, nest
 from rillet._src.core.context import current, execute, using
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.lifting import Trace, init_scope
+from rillet._src.core.op import Op
+from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
+from rillet._src.core.type_specs import DenseSpec
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.ops import basic, calls
@@ -75,11 +78,15 @@ class Function:
                     new.set_shape(old.shape)  # It may have been told more than inference finds.
         return [values[id(tensor)] for tensor in self.outputs]
 
-    def call(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Executes one op that calls this function. `inputs` includes the captures."""
+    def call_op(self) -> tuple[Op, Attrs]:
+        """The op that calls this function on all its inputs."""
         op = calls.stateful_call if self.stateful else calls.stateless_call
         taken, given = (tuple(tensor.dtype.base_dtype for tensor in side) for side in (self.inputs, self.outputs))
-        return execute(op, inputs, op.bind([x.dtype for x in inputs], {"Tin": taken, "Tout": given, "f": self}))
+        return op, op.bind(taken, {"Tin": taken, "Tout": given, "f": self})
+
+    def call(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        op, attrs = self.call_op()
+        return execute(op, inputs, attrs)
 
     def __repr__(self) -> str:
         return f"<Function {self.name}>"
@@ -174,11 +181,15 @@ def plain_spec(tensor: Tensor) -> Spec:
     return Spec(spec.dtype.base_dtype, spec.dims, spec.contents)
 
 
-def as_outputs(result: Any) -> tuple[Any, list[Tensor]]:
-    """What a traced Python function returned, with tensors or `None` for leaves, and those tensors."""
+def as_outputs(result: Any, for_nodes: Any = None) -> tuple[Any, list[Tensor]]:
+    """What a traced Python function returned, with tensors or `None` for leaves, and those tensors.
+
+    `for_nodes` takes the place of each node among them.
+    """
 
     def convert(leaf: Any) -> Tensor | None:
-        if leaf is None or isinstance(leaf, Operation):
+        leaf = for_nodes if isinstance(leaf, Operation) else leaf
+        if leaf is None:
             return None
         try:
             return convert_to_tensor(leaf)
@@ -189,6 +200,14 @@ def as_outputs(result: Any) -> tuple[Any, list[Tensor]]:
 
     result = nest.map_structure(convert, result, expand_composites=True)
     return result, [leaf for leaf in nest.flatten(result, expand_composites=True) if leaf is not None]
+
+
+def fill_outputs(template: Any, tensors: Sequence[Tensor]) -> Any:
+    """A result like `template`, with these tensors in the place of its tensors or specs."""
+    remaining = iter(tensors)
+    return nest.map_structure(
+        lambda leaf: next(remaining) if isinstance(leaf, Tensor | DenseSpec) else leaf, template, expand_composites=True
+    )
 
 
 def recompute(

@@ -105,6 +105,16 @@ class Graph(Context):
             self.place(node)
         self.nodes += nodes
 
+    @contextmanager
+    def inserting_before(self, node: Operation) -> Iterator[None]:
+        """The nodes made in this block come just before `node`, and wait for what it waits for."""
+        start = len(self.nodes)
+        with self._setting("_control_inputs", tuple(node.control_inputs)):
+            yield
+        position = self.nodes.index(node)
+        self.nodes[position:] = self.nodes[start:] + self.nodes[position:start]
+        self._indexed = min(self._indexed, position)
+
     def place(self, node: Operation) -> None:
         """Records on a new node the device and colocation in force."""
         for device in reversed(self._devices):

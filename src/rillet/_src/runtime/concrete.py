@@ -17,7 +17,7 @@ from rillet._src.core.errors import InvalidArgumentError
 from rillet._src.core.specs import Array
 from rillet._src.core.tensor import EagerTensor, SpecTensor, Tensor
 from rillet._src.core.type_specs import CompositeTensor, DenseSpec, TypeSpec
-from rillet._src.graph.function import Function
+from rillet._src.graph.function import Function, fill_outputs
 from rillet._src.ops.variable import Variable, VariableSpec, variables_of
 from rillet._src.runtime.executable import Executable
 from rillet._src.runtime.quick import QuickCallable
@@ -191,7 +191,7 @@ class ConcreteFunction(QuickCallable):
             if type(template) is dict and list(template) == sorted(template):
                 keys = list(template)
                 return lambda tensors: dict(zip(keys, tensors))
-        return partial(_nest_outputs, template)
+        return partial(fill_outputs, template)
 
     @cached_property
     def _packing(self) -> tuple[Any, DType | None]:
@@ -255,13 +255,6 @@ def _as_tensor(value: Any, dtype: DType) -> Tensor | None:
 
 def _is_output(leaf: Any) -> bool:
     return isinstance(leaf, Tensor | DenseSpec)
-
-
-def _nest_outputs(template: Any, tensors: list[Tensor]) -> Any:
-    remaining = iter(tensors)
-    return nest.map_structure(
-        lambda leaf: next(remaining) if _is_output(leaf) else leaf, template, expand_composites=True
-    )
 
 
 class _Text(str):

@@ -1,0 +1,68 @@
+"""Jacobians, as one backward pass for each element of the target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rillet._src.autodiff.backward import Gradients
+from rillet._src.autodiff.functions import call
+from rillet._src.autodiff.values import dense, gradient_spec, value_of
+from rillet._src.core.context import executing_eagerly
+from rillet._src.core.specs import Spec
+from rillet._src.core.tensor import Tensor
+from rillet._src.graph.control_flow import while_loop
+from rillet._src.graph.function import trace
+from rillet._src.graph.tensor_array import TensorArray
+from rillet._src.ops import casting, creation, joining, logic, reductions, shaping
+
+_MOST_PASSES_UNCOMPILED = 256
+
+
+def jacobians(
+    pull_back: Callable[[Tensor], Gradients], target: Tensor, sources: Sequence[Tensor], batched: bool, may_trace: bool
+) -> list[Tensor | None]:
+    """For each source, the gradient of every element of `target`. With `batched`, every row is seeded at once."""
+    sizes = shaping.shape(target)
+    element_sizes = sizes[1:] if batched else sizes
+    count: Any = reductions.reduce_prod(element_sizes)
+    connected: list[bool] = []
+
+    def gradients(index: Any) -> list[Tensor]:
+        chosen = shaping.reshape(logic.equal(creation.range(count), index), element_sizes)
+        found = pull_back(shaping.broadcast_to(casting.cast(chosen, target.dtype), sizes))
+        connected[:] = [grad is not None for grad in found]
+        return [dense(grad) for grad in found if grad is not None]
+
+    def looped() -> list[Tensor]:
+        one_pass = trace(gradients, [Spec(count.dtype, ())], "jacobian")
+
+        def body(index: Tensor, arrays: list[TensorArray]) -> Any:
+            rows = one_pass.replay([index, *one_pass.captures])
+            return index + 1, [array.write(index, row) for array, row in zip(arrays, rows)]
+
+        arrays = [TensorArray(row.dtype, count) for row in one_pass.outputs]
+        return [array.stack() for array in while_loop(lambda index, _: index < count, body, (0, arrays))[1]]
+
+    if not executing_eagerly():
+        stacks = looped()
+    elif may_trace and int(count) > _MOST_PASSES_UNCOMPILED:
+        function = trace(looped, [], "jacobian")
+        stacks = call(function, function.captures)
+    else:
+        passes = [gradients(index) for index in range(max(int(count), 1))]
+        stacks = [joining.stack(column)[: int(count)] for column in zip(*passes)]
+    remaining = iter(stacks)
+    return [_arranged(next(remaining), target, x, batched) if has else None for x, has in zip(sources, connected)]
+
+
+def result_sizes(target: Tensor, source: Tensor, batched: bool) -> Tensor:
+    return joining.concat([shaping.shape(target), shaping.shape(value_of(source))[int(batched) :]], 0)
+
+
+def _arranged(stacked: Tensor, target: Tensor, source: Tensor, batched: bool) -> Tensor:
+    if batched:
+        stacked = shaping.transpose(stacked, joining.concat([[1, 0], creation.range(2, shaping.rank(stacked))], 0))
+    result = shaping.reshape(stacked, result_sizes(target, source, batched))
+    result.set_shape(target.shape + gradient_spec(source.spec).static_shape[int(batched) :])
+    return result

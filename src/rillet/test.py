@@ -1,0 +1,3 @@
+"""Help with testing."""
+
+from rillet._src.autodiff.checker import compute_gradient
