@@ -23,7 +23,7 @@ from rillet._src.graph import control_flow
 from rillet._src.graph.function import Function, plain_spec, trace
 from rillet._src.graph.inference import infer
 from rillet._src.graph.nodes import Operation, SymbolicTensor
-from rillet._src.ops import calls, creation, lists
+from rillet._src.ops import creation, lists
 
 
 def node_of(step: Step) -> Operation:
@@ -35,7 +35,7 @@ def node_of(step: Step) -> Operation:
 
 def present_state(step: Step, grads: Gradients) -> tuple[Step, list[Any]]:
     """A step and its gradients, brought up to date with a node that may have been extended since."""
-    op, inputs, attrs, outputs = step
+    _, inputs, _, outputs = step
     if not isinstance(outputs[0], SymbolicTensor):
         return step, list(grads)
     node = outputs[0].op
@@ -136,7 +136,5 @@ def _branches_gradient(step: Step, grads: Gradients, wanted: Sequence[bool]) -> 
     return [None, *choose()]
 
 
-for _op in (
-    calls.stateful_call, calls.stateless_call, calls.stateful_if, calls.stateless_if, calls.stateful_case, calls.stateless_case,
-):  # fmt: skip
-    STEP_RULES[_op.name] = _branches_gradient
+for _name in "StatefulPartitionedCall", "PartitionedCall", "If", "StatelessIf", "Case", "StatelessCase":
+    STEP_RULES[_name] = _branches_gradient

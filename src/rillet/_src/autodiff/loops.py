@@ -68,7 +68,7 @@ def _spread(body: Function, wanted: Sequence[bool]) -> list[bool]:
 
 
 def _carried(split: Derivative, grads: Gradients) -> tuple[list[bool], list[int]]:
-    """The changing loop variables that get a gradient in some iteration, and the places that their backward pass reads."""
+    """The changing loop variables that get a gradient in some iteration, and the places that those need."""
     unchanged = _unchanged(split.forward)
     carried = [grad is not None and want and not same for grad, want, same in zip(grads, split.wanted, unchanged)]
     while True:

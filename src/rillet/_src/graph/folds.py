@@ -81,7 +81,7 @@ def map_fn(
     name: str | None = None,
     fn_output_signature: Any = None,
 ) -> Any:
-    """Stacks `fn` of each element. `fn_output_signature` gives its dtypes or specs, where they are not the elements'."""
+    """Stacks `fn` of each element. `fn_output_signature` gives its dtypes or specs, if they differ from theirs."""
     elems, length = _elements(fn, elems)
     signature = dtype if fn_output_signature is None else fn_output_signature
     signature = nest.map_structure(lambda tensor: tensor.dtype, elems) if signature is None else signature
