@@ -1,24 +1,21 @@
-"""Tensor lists, optionals, tensor arrays and stacks. Their handles cannot be compared, so each record is a small program."""
+"""Lists, optionals, tensor arrays and stacks. Handles cannot be compared, so each record is a small program."""
 
 import numpy as np
 from harness import Call, Record, floats, ints, strings
 
 ROWS, ROW, TEXT = floats(3, 2), floats(2), strings([b"a", b"b"])
-RECORDS = []
+RECORDS, TESTED_ELSEWHERE = [], {}
 
 
-def program(*names, calls, bad=(), **options):
-    """Adds a record of the decorated program under the name of each op that it is there to check."""
+def program(name, *others, calls, bad=(), **options):
+    """Adds a record of the decorated program under one op's name. It checks the `others` too."""
 
     def add(function):
-        RECORDS.extend(Record(name, calls, list(bad), run=function, **options) for name in names[:1])
-        TESTED_ELSEWHERE.update(dict.fromkeys(names[1:], "ops/records_lists.py"))
+        RECORDS.append(Record(name, calls, list(bad), run=function, **options))
+        TESTED_ELSEWHERE.update(dict.fromkeys(others, "ops/records_lists.py"))
         return function
 
     return add
-
-
-TESTED_ELSEWHERE = {}
 
 
 def listed(tf, rows, shape=-1):
@@ -115,7 +112,7 @@ def gather(tf, rows, indices):
     "TensorListScatterV2",
     "TensorListScatter",
     "TensorListScatterIntoExistingList",
-    calls=[Call(ROWS, floats(3, 2, seed=1), [4, 0, 2], 6), Call(ROWS, ROWS, [1, 2, 0], -1)],
+    calls=[Call(ROWS, floats(5, 2), [4, 0, 2], 6), Call(ROWS, floats(1, 2), [1, 2, 0], -1)],
     bad=[Call(ROWS, ROWS, [0, 1], -1), Call(ROWS, ROWS, [0, 1, -1], -1)],
 )
 def scatter(tf, rows, others, indices, count):

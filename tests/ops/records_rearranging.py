@@ -147,6 +147,11 @@ RECORDS = [
         + [Call(bools(3, 3), np.array(1), np.array(0))],
         bad=[Call(WIDE, 4, 0), Call(floats(3), 0, 0)],
     ),
+    # TensorFlow no longer runs these.
+    Record("BatchMatrixDiag", [Call(np.array([1.0, 2.0])).gives([[1.0, 0.0], [0.0, 2.0]])]),
+    Record("BatchMatrixDiagPart", [Call(TALL).gives(TALL.diagonal())]),
+    Record("BatchMatrixSetDiag", [Call(np.zeros((2, 3)), np.ones(2)).gives(np.eye(2, 3))]),
+    Record("BatchMatrixBandPart", [Call(WIDE, -1, 0).gives(np.tril(WIDE))]),
     Record("Diag", [Call(floats(3)), Call(ints(2, 3)), Call(floats(0))], bad=[Call(floats())]),
     Record("DiagPart", [Call(floats(3, 3)), Call(ints(2, 3, 2, 3))], bad=[Call(TALL), Call(floats(2, 2, 2))]),
 ]

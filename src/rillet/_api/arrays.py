@@ -1,3 +1,4 @@
+from rillet._src.ops.basic import identity_n
 from rillet._src.ops.creation import eye, fill, linspace, one_hot, ones, ones_like, range, zeros, zeros_like
 from rillet._src.ops.edit_distance import edit_distance
 from rillet._src.ops.gathering import (

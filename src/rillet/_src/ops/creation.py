@@ -9,16 +9,14 @@ from typing import Any
 import numpy as np
 
 from rillet._src.core import dtypes
-from rillet._src.core.context import current
+from rillet._src.core.context import current, executing_eagerly
 from rillet._src.core.conversion import convert_to_tensor, is_tensor
 from rillet._src.core.dtypes import INDICES, DType
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import composite, kernel
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Size, Spec, ceil_div, normalize_axis
-from rillet._src.core.tensor import Tensor
+from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.ops import arithmetic, casting, joining, logic, reductions, shaping, variants
-
-_RANGE_TYPES = (dtypes.int32, dtypes.int64, dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64)
 
 
 def require_scalar(spec: Spec, name: str) -> None:
@@ -74,14 +72,29 @@ def fill(dims: Any, value: Any, name: str | None = None, layout: Any = None) -> 
     return fill_op(dims, value, name=name)
 
 
+def _filled(shape: Any, dtype: Any, digit: int, name: str | None, layout: Any) -> Tensor:
+    dtype = dtypes.as_dtype(dtype).base_dtype
+    if type(shape) in (list, tuple) and dtype.is_numeric and layout is None and executing_eagerly():
+        try:
+            return EagerTensor((np.ones if digit else np.zeros)(shape, dtype.numpy), dtype)
+        except Exception:
+            pass  # Dispatch explains what is wrong.
+    shape = convert_to_tensor(shape)
+    if shape.dtype not in INDICES:
+        if not shape.dtype.is_integer and shape.shape != [0]:
+            raise TypeError(f"`shape` must hold integers, but is {shape!r}.")
+        shape = casting.cast(shape, dtypes.int32)
+    return fill(shape, _one(dtype) if digit else zero(dtype), name, layout)
+
+
 def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: Any = None) -> Tensor:
     """A tensor of zeros."""
-    return fill(shape, zero(dtypes.as_dtype(dtype).base_dtype), name, layout)
+    return _filled(shape, dtype, 0, name, layout)
 
 
 def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: Any = None) -> Tensor:
     """A tensor of ones."""
-    return fill(shape, _one(dtypes.as_dtype(dtype).base_dtype), name, layout)
+    return _filled(shape, dtype, 1, name, layout)
 
 
 @composite("ZerosLike", "T -> y: T", shape=lambda x: x, differentiable=False)
@@ -128,7 +141,7 @@ def _range_length(start: Any, limit: Any, delta: Any, exact: bool) -> Size:
 @kernel("Range", "Tidx, Tidx, Tidx -> Tidx", Tidx=dtypes.REALS, differentiable=False)
 def range_op(start: Array, limit: Array, delta: Array) -> Array:
     if start.dtype.kind in "iu":
-        return np.arange(start.item(), limit.item(), delta.item(), start.dtype)
+        return np.arange(start.item(), limit.item(), delta.item(), dtype=start.dtype)
     count = _range_length(start.flat[0], limit.flat[0], delta.flat[0], exact=False)
     return start.flat[0] + np.arange(count).astype(start.dtype) * delta.flat[0]
 
@@ -147,15 +160,22 @@ def _range_shape(start: Spec, limit: Spec, delta: Spec) -> Shape:
     return shaping.valid_shape([_range_length(bounds[0], bounds[1], bounds[2], exact=start.dtype.is_integer)])
 
 
+def _promotion_order(dtype: DType) -> tuple[bool, int]:
+    if dtype not in dtypes.REALS:
+        raise TypeError(f"A range needs real numbers, but got {dtype.name}.")
+    return dtype.is_floating, dtype.size
+
+
 def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str | None = "range") -> Tensor:
     """The numbers from `start` up to, but without, `limit`. With one argument, it is the limit and `start` is 0."""
     if limit is None:
         start, limit = 0, start
+    counting = type(start) is type(limit) is type(delta) is int and delta == 1 and 0 <= start <= limit < 2**20
+    if counting and dtype in (None, dtypes.int32) and executing_eagerly():
+        return EagerTensor(np.arange(start, limit, dtype=np.int32), dtypes.int32)
     bounds = [convert_to_tensor(bound, None if is_tensor(bound) else dtype) for bound in (start, limit, delta)]
     if dtype is None:
-        if any(bound.dtype not in _RANGE_TYPES for bound in bounds):
-            raise TypeError(f"Give `dtype` for a range over {', '.join(bound.dtype.name for bound in bounds)}.")
-        dtype = max((bound.dtype for bound in bounds), key=_RANGE_TYPES.index)
+        dtype = max((bound.dtype for bound in bounds), key=_promotion_order)
     return range_op(*[bound if bound.dtype == dtype else casting.cast(bound, dtype) for bound in bounds], name=name)
 
 

@@ -187,6 +187,13 @@ def band_part(input: Tensor, num_lower: Tensor, num_upper: Tensor) -> Tensor:
     return logic.select(kept, input, creation.zero(input.dtype))
 
 
+# Their names until 2016.
+composite("BatchMatrixDiag", "T -> T")(main_diag.function)
+composite("BatchMatrixDiagPart", "T -> diagonal: T")(main_diag_part.function)
+composite("BatchMatrixSetDiag", "T, T -> T")(set_main_diag.function)
+composite("BatchMatrixBandPart", "T, int64, int64 -> band: T")(band_part.function)
+
+
 @composite("Diag", "T -> T")
 def tensor_diag(diagonal: Tensor) -> Tensor:
     """The tensor of twice the rank in which `[i..., i...]` is `diagonal[i...]` and all else is zero."""

@@ -13,7 +13,7 @@ from rillet._src.core.dtypes import INDICES
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import Op, composite, kernel
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, merge_shapes, normalize_axis, product
-from rillet._src.core.tensor import Tensor
+from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.ops import basic, casting, creation, indexed_slices, joining, logic, searching, segments, shaping
 
 _INDEX_TYPES = (dtypes.int16, *INDICES)
@@ -43,14 +43,18 @@ def _gather_axes(axis: Array, batch_dims: int, params_rank: int, indices_rank: i
     return position, batch
 
 
+def _taken(params: Array, indices: Array, axis: int) -> Array:
+    if params.flags.c_contiguous and indices.ndim:  # Otherwise `take` copies all of `params`, or gives a bare scalar.
+        return params.take(indices, axis)
+    return params[(slice(None),) * axis + (indices, ...)]
+
+
 @kernel("GatherV2", "Tparams, Tindices, Taxis -> Tparams", Tindices=_INDEX_TYPES, Taxis=INDICES)
 def gather_op(params: Array, indices: Array, axis: Array, *, batch_dims: int = 0) -> Array:
     position = axis.item() % params.ndim
     check_indices(indices, params.shape[position])
     if not batch_dims:
-        if params.flags.c_contiguous and indices.ndim:  # Otherwise `take` copies all of `params`.
-            return params.take(indices, position)
-        return params[(slice(None),) * position + (indices, ...)]
+        return _taken(params, indices, position)
     batch = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
     outer, inner = params.shape[:position], indices.shape[batch:]
     grid = [index.reshape(index.shape + (1,) * len(inner)) for index in np.indices(outer, sparse=True)]
@@ -117,6 +121,13 @@ def gather(
     name: str | None = None,
 ) -> Tensor:
     """The slices of `params` at `indices` along an axis. The first `batch_dims` axes of the two correspond."""
+    if not batch_dims and axis is None and shaping.is_immediate(params) and type(indices) is EagerTensor:
+        try:
+            if indices.dtype in INDICES:
+                check_indices(indices.array, len(params.array))
+                return EagerTensor(_taken(params.array, indices.array, 0), params.dtype)
+        except Exception:
+            pass
     return gather_op(params, indices, batch_dims if axis is None else axis, batch_dims=batch_dims, name=name)
 
 
@@ -135,7 +146,7 @@ def _inside(indices: Array, shape: Shape, policy: str) -> Array | None:
     fits = (indices >= 0) & (indices < shape[: indices.shape[-1]])
     if fits.all():
         return None
-    inside = fits.all(-1)
+    inside = np.asarray(fits.all(-1))
     if policy == "IGNORE":
         return inside
     place = np.argwhere(~inside)[0].tolist()
@@ -232,8 +243,9 @@ def scatter_nd(indices: Tensor, updates: Tensor, shape: Tensor, *, bad_indices_p
     indices, sizes = _index_vectors(indices), shaping.elements(shape)
     outer = sizes[: int(indices.spec.shape[-1])]
     # Looking up each row's number checks the indices too. An ignored index gives row -1, which the sum drops.
-    numbers = shaping.reshape(creation.range(1, product(outer) + 1), [*outer, 1])
-    rows = gather_nd_op(numbers, indices, bad_indices_policy=bad_indices_policy)[..., 0] - 1
+    numbers = shaping.reshape(creation.range(1, product(outer) + 1), outer or [1])
+    rows = gather_nd_op(numbers, indices, bad_indices_policy=bad_indices_policy) - 1
+    rows = rows if outer else rows[..., 0]
     return shaping.reshape(segments.unsorted_segment_sum(updates, rows, product(outer)), sizes)
 
 
@@ -248,7 +260,7 @@ def _scattered_shape(tensor: Spec, indices: Spec, updates: Spec, **policy: str) 
     return _check_updates(tensor.shape, indices, updates)
 
 
-def scatter_into(target: Array, indices: Array, updates: Array, combine: Any = None, policy: str = "") -> Array:
+def _scatter_into(target: Array, indices: Array, updates: Array, combine: Any = None, policy: str = "") -> Array:
     """Writes into `target`. Repeated indices go through the ufunc `combine`; without one, the last wins."""
     indices = _index_vectors(indices)
     count, depth = math.prod(indices.shape[:-1]), indices.shape[-1]
@@ -266,7 +278,7 @@ def scatter_into(target: Array, indices: Array, updates: Array, combine: Any = N
 
 def _scatter_kernel(name: str, combine: Any, doc: str, **options: Any) -> Op:
     def scatter(tensor: Array, indices: Array, updates: Array, *, bad_indices_policy: str = "") -> Array:
-        return scatter_into(tensor.copy(), indices, updates, combine, bad_indices_policy)
+        return _scatter_into(tensor.copy(), indices, updates, combine, bad_indices_policy)
 
     scatter.__doc__ = doc
     options |= {"shape": _scattered_shape, "Tindices": (*_INDEX_TYPES, dtypes.uint16), "bad_indices_policy": _POLICIES}

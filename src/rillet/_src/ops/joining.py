@@ -129,6 +129,8 @@ def check_axis(axis: int, rank: int | None) -> None:
 
 def stack(values: Any, axis: int = 0, name: str | None = "stack") -> Tensor:
     """Joins tensors of one shape along a new axis."""
+    if axis == 0 and (arrays := _immediate_arrays(values)) and len({array.shape for array in arrays}) == 1:
+        return EagerTensor(np.concatenate([array[None] for array in arrays]), values[0].dtype)
     if axis == 0 and not (isinstance(values, list | tuple) and holds_tensor(values)):
         return convert_to_tensor(values, name=name)
     values = list(values)
@@ -145,7 +147,7 @@ def parallel_stack(values: Any, name: str | None = "parallel_stack") -> Tensor:
 @kernel("Unpack", "T -> num*T")
 def unpack(value: Array, *, num: int, axis: int = 0) -> list[Array]:
     before = (slice(None),) * (axis % value.ndim)
-    return [value[(*before, index, ...)] for index in range(num)]
+    return [slicing.view(value, (*before, index)) for index in range(num)]
 
 
 @unpack.shape
@@ -226,7 +228,12 @@ def split(
 ) -> list[Tensor]:
     """Cuts `value` along an axis, into a number of equal parts or into parts of given sizes. One may be -1."""
     if isinstance(num_or_size_splits, int | np.integer):
-        return split_op(axis, value, num_split=operator.index(num_or_size_splits), name=name)
+        parts = operator.index(num_or_size_splits)
+        if type(axis) is int and shaping.is_immediate(value) and -value.array.ndim <= axis < value.array.ndim:
+            size = value.array.shape[axis]
+            if parts > 0 and size % parts == 0:
+                return _pieces(value, axis, [size // parts] * parts)
+        return split_op(axis, value, num_split=parts, name=name)
     counts = convert_to_tensor(num_or_size_splits)
     if counts.shape.rank == 0:
         raise ValueError(f"`num_or_size_splits` must be a Python int or a vector, but is {num_or_size_splits!r}.")
@@ -257,7 +264,7 @@ def _padded_shape(input: Spec, paddings: Spec, *constant_values: Spec) -> Shape:
 def _padded(input: Array, paddings: Array, value: Any) -> Array:
     pairs = list(zip(input.shape, paddings.tolist()))
     result = np.full([before + size + after for size, (before, after) in pairs], value, input.dtype)
-    result[(*[slice(before, before + size) for size, (before, _) in pairs], ...)] = input
+    slicing.view(result, [slice(before, before + size) for size, (before, _) in pairs])[...] = input
     return result
 
 

@@ -385,7 +385,7 @@ def tile_grad(input: Tensor, multiples: Tensor) -> Tensor:
 def reverse(tensor: Array, axis: Array) -> Array:
     """Reverses the order of the elements along each of the axes in `axis`."""
     axes = {index % tensor.ndim for index in axis.tolist()}
-    return tensor[(*[slice(None, None, -1 if index in axes else 1) for index in range(tensor.ndim)], ...)]
+    return slicing.view(tensor, [slice(None, None, -1 if index in axes else 1) for index in range(tensor.ndim)])
 
 
 @reverse.shape

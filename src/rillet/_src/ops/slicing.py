@@ -27,6 +27,11 @@ _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_ax
 _SIMPLE_INDICES = {int, _Slice, type(None), type(...)}
 
 
+def view(array: Array, key: Sequence[Any]) -> Array:
+    """`array[key]`, as an array even at rank 0, where NumPy would give the bare element."""
+    return array[(*key, ...)]
+
+
 def slice_key(
     begin: Sequence[Size],
     end: Sequence[Size],
@@ -135,8 +140,8 @@ def strided_slice_op(
 
 
 @strided_slice_op.shape
-def _strided_slice_shape(input: Spec, *bounds: Spec, **masks: int) -> Shape:
-    return sliced_shape(input.shape, *bounds, **masks)
+def _strided_slice_shape(input: Spec, begin: Spec, end: Spec, strides: Spec, **masks: int) -> Shape:
+    return sliced_shape(input.shape, begin, end, strides, **masks)
 
 
 @strided_slice_op.gradient
@@ -234,7 +239,7 @@ def resolve_block(shape: Shape, begin: Sequence[Size], size: Sequence[Size]) -> 
 @kernel("Slice", "T, Index, Index -> T", Index=INDICES)
 def slice_op(input: Array, begin: Array, size: Array) -> Array:
     pairs = zip(begin.tolist(), size.tolist())
-    return input[(*[_Slice(start, None if count < 0 else start + count) for start, count in pairs], ...)]
+    return view(input, [_Slice(start, None if count < 0 else start + count) for start, count in pairs])
 
 
 @slice_op.shape
@@ -286,7 +291,7 @@ def _index(value: Any) -> Any:
 def encode_key(key: Any) -> tuple[list[Tensor], dict[str, int]]:
     """The inputs `begin`, `end` and `strides`, and the masks, that stand for a Python index."""
     masks = dict.fromkeys(_MASKS, 0)
-    entries = []
+    entries: list[list[Any]] = []
     for position, item in enumerate(key if isinstance(key, tuple | list) else (key,)):
         bit = 1 << position
         if isinstance(item, _Slice):
@@ -301,7 +306,9 @@ def encode_key(key: Any) -> tuple[list[Tensor], dict[str, int]]:
             masks["shrink_axis_mask"] |= bit
             index = _index(item)
             entries.append([index, index + 1 if isinstance(index, Tensor) else _index(index + 1), 1])
-    wide = any(abs(n) >= 2**31 if type(n) is int else n.dtype is dtypes.int64 for entry in entries for n in entry)
+    wide = any(
+        n.dtype is dtypes.int64 if isinstance(n, Tensor) else abs(n) >= 2**31 for entry in entries for n in entry
+    )
     dtype = dtypes.int64 if wide else dtypes.int32
     return [_vector([entry[column] for entry in entries], dtype) for column in range(3)], masks
 
