@@ -1,0 +1,114 @@
+"""Finds and decodes the files of a SavedModel, a MetaGraph or a GraphDef."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterable
+from typing import Any
+
+from rillet._src import files
+from rillet._src.codecs import protos
+from rillet._src.core.errors import DataLossError, PermissionDeniedError
+from rillet._src.files import access
+
+MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+INIT_SIGNATURE = "__saved_model_init_op"
+
+# How files that are often mistaken for models begin, as an offset and the bytes there.
+_LOOKALIKES = {
+    (0, b"version https://git-lfs"): "a Git LFS pointer; fetch the real file with `git lfs pull`",
+    (0, b"\x89HDF"): "an HDF5 file; for a Keras model, write a SavedModel with `model.export(folder)`",
+    (0, b"PK\3\4"): "a zip archive; unpack it or, for a Keras model, write a SavedModel with `model.export(folder)`",
+    (0, b"\x1f\x8b"): "a gzip archive; unpack it first",
+    (4, b"TFL3"): "a TensorFlow Lite model, which rillet does not run",
+}
+
+
+def decode(kind: Any, data: bytes, path: str) -> Any:
+    """A message in either binary or text format."""
+    for (offset, start), description in _LOOKALIKES.items():
+        if data.startswith(start, offset):
+            raise DataLossError.of(f"{path} is {description}.")
+    try:
+        if not path.endswith("txt"):
+            return protos.parse(kind, data, path)
+    except DataLossError:
+        if b"\0" in data or b"\x12" in data:  # These are in every binary graph, and in no text.
+            raise
+    return protos.parse_text(kind, data, path)
+
+
+def contains_saved_model(export_dir: Any) -> bool:
+    """Whether a folder holds a SavedModel's main file."""
+    return any(files.exists(files.join(export_dir, name)) for name in MODEL_FILES)
+
+
+class ModelFolder:
+    """A SavedModel on disk, given by its folder or by its main file."""
+
+    def __init__(self, export_dir: Any) -> None:
+        path = files.as_path(export_dir)
+        folder, last = files.split(path)
+        self.path = folder if last in MODEL_FILES else path
+        mains = [path] if last in MODEL_FILES else [files.join(path, name) for name in MODEL_FILES]
+        self.main = next(filter(files.exists, mains), "")
+        if not self.main:
+            raise OSError(f"There is no SavedModel at {path}: {_what_is_at(path)}")
+        try:
+            self.meta_graphs = decode(protos.SavedModel, files.read_bytes(self.main), self.main).meta_graphs
+        except DataLossError as error:
+            raise OSError(error.message) from None
+        if not self.meta_graphs or not all(each.HasField("graph_def") for each in self.meta_graphs):
+            raise OSError(f"{self.main} is not a SavedModel: it holds no graph.")
+        self.checkpoint = files.join(self.path, "variables", "variables")
+        self._root = access.resolve(self.path or ".")
+
+    @property
+    def own_paths(self) -> tuple[str, ...]:
+        """What the model's ops may read. Links count only where the main file is one too, as in a download cache."""
+        folders = [files.join(self._root, name) for name in ("assets", "variables")]
+        home = files.split(access.resolve(self.main))[0]
+        return (*folders, home) if home != self._root else tuple(folders)
+
+    def meta_graph(self, tags: str | Iterable[str] | None) -> Any:
+        """The MetaGraph with exactly these tags or, given `None`, the only one."""
+        available = [sorted(each.meta_info_def.tags) for each in self.meta_graphs]
+        if tags is None:
+            if len(available) > 1:
+                raise ValueError(f"{self.main} holds several MetaGraphs. Choose one by its tags: {available}.")
+            return self.meta_graphs[0]
+        wanted = sorted({tags} if isinstance(tags, str) else set(tags))
+        if wanted not in available:
+            raise RuntimeError(f"{self.main} has no MetaGraph with the tags {wanted}. It has: {available}.")
+        return self.meta_graphs[available.index(wanted)]
+
+    def asset_path(self, filename: str) -> str:
+        """The absolute path of an asset, so that it outlasts a change of the working directory."""
+        name = posixpath.normpath(filename.replace("\\", "/"))
+        if name.startswith("/") or name.partition("/")[0] == ".." or name[1:2] == ":":
+            raise PermissionDeniedError.of(f"{self.main} names the asset {filename!r}, which is outside of its folder.")
+        return files.join(self._root, "assets", name)
+
+
+def _what_is_at(path: str) -> str:
+    if not files.exists(path):
+        return "the path does not exist."
+    if not files.isdir(path):
+        return f"it is a file, but a folder with {MODEL_FILES[0]} is expected."
+    names = sorted(files.listdir(path))
+    inner = [name for name in names if contains_saved_model(files.join(path, name))]
+    found = f"These folders in it are SavedModels: {inner}" if inner else f"It holds: {names[:10]}"
+    return f"the folder has neither {' nor '.join(MODEL_FILES)}. {found}."
+
+
+def assets_of(meta_graph: Any) -> list[Any]:
+    """The `AssetFileDef` messages, which older files keep in a collection."""
+    if meta_graph.asset_file_def or "saved_model_assets" not in meta_graph.collection_def:
+        return list(meta_graph.asset_file_def)
+    packed = meta_graph.collection_def["saved_model_assets"].any_list.value
+    return [protos.parse(protos.AssetFileDef, item.value, "An asset's entry") for item in packed]
+
+
+def signatures_of(meta_graph: Any) -> dict[str, Any]:
+    """The `SignatureDef` messages that are meant to be called, sorted by key."""
+    return {key: meta_graph.signature_def[key] for key in sorted(meta_graph.signature_def) if not key.startswith("__saved_model_")}

@@ -1,0 +1,235 @@
+"""Loads a SavedModel of TensorFlow 2: a graph of objects, some of which are functions."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import Any
+
+from rillet._src.codecs import protos, tensors
+from rillet._src.codecs.checkpoints import OBJECT_GRAPH_KEY, CheckpointReader, open_checkpoint
+from rillet._src.core import dtypes, nest
+from rillet._src.core.cell import Cell
+from rillet._src.core.errors import DataLossError, NotFoundError, UnimplementedError
+from rillet._src.core.shapes import TensorShape
+from rillet._src.core.specs import Spec
+from rillet._src.core.tensor import EagerTensor, Tensor
+from rillet._src.core.trackable import DictWrapper, ListWrapper
+from rillet._src.core.type_specs import DenseSpec
+from rillet._src.graph import safety
+from rillet._src.graph.function import Function, plain_spec
+from rillet._src.graph.importer import Library
+from rillet._src.graph.nodes import Operation
+from rillet._src.graph.support import require_supported, unchecked_nodes
+from rillet._src.ops.resources import Resources
+from rillet._src.ops.variable import Variable, VariableAggregation, VariableSynchronization
+from rillet._src.runtime.function import RestoredFunction
+from rillet._src.saving import structures
+from rillet._src.saving.model_files import ModelFolder, assets_of
+from rillet._src.saving.objects import Asset, LoadedCallable, LoadedFunction, LoadedObject, Parts, Signatures
+
+_ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
+_CONTAINERS = {
+    "trackable_list_wrapper": ListWrapper,
+    "trackable_tuple_wrapper": ListWrapper,
+    "trackable_dict_wrapper": DictWrapper,
+    "signature_map": Signatures,
+}
+_LONGEST_LIST = 1 << 20
+
+
+def load_objects(folder: ModelFolder, meta_graph: Any) -> Any:
+    """The root object, with its variables restored and its resources initialized."""
+    try:
+        return _Loader(folder, meta_graph).load()
+    except IndexError:
+        raise DataLossError.of(f"{folder.main} is damaged: it refers to an object that it does not hold.") from None
+
+
+class _Loader:
+    def __init__(self, folder: ModelFolder, meta_graph: Any) -> None:
+        self.folder, self.meta_graph, self.own_paths = folder, meta_graph, folder.own_paths
+        self.nodes = list(meta_graph.object_graph_def.nodes)
+        self.library = Library(meta_graph.graph_def.library, meta_graph.graph_def.versions.producer)
+        self.library.resources = Resources()
+        self.objects: list[Any] = []
+        self._bound: dict[str, Function] = {}
+        self._unmade: dict[int, list[Operation]] = {}  # For each resource that needs missing ops, its nodes.
+
+    def load(self) -> Any:
+        self.objects = [self._create(node) for node in self.nodes]
+        for node, parent in zip(self.nodes, self.objects):
+            for child in node.children:
+                _attach(parent, child.local_name, self._object(child.node_id))
+            for slot in node.slot_variables if isinstance(parent, LoadedObject) else ():
+                original, variable = self.objects[slot.original_variable_node_id], self.objects[slot.slot_variable_node_id]
+                parent._self_slots.append((original, slot.slot_name, variable))
+        reader = open_checkpoint(self.folder.checkpoint) if any(map(_has_state, self.nodes)) else None
+        saved = dict(self._saved_keys(reader)) if reader else {}
+        # Resources are made from variables' values, and a table's saved entries go into the table that was made.
+        for number in sorted(saved, key=lambda number: not self.nodes[number].HasField("variable")):
+            assert reader is not None
+            self._restore(reader, number, saved[number])
+        for number, node in enumerate(self.nodes):
+            if node.HasField("resource") and self._make(number) and hasattr(self.objects[number], "_initialize"):
+                _only_trace(self.objects[number]._initialize).call_once()
+        return self.objects[0]
+
+    def _create(self, node: Any) -> Any:
+        match node.WhichOneof("kind"):
+            case "variable":
+                return _variable(node.variable)
+            case "asset":
+                return Asset(self.folder.asset_path(assets_of(self.meta_graph)[node.asset.asset_file_def_index].filename))
+            case "function":
+                return self._function(node.function)
+            case "bare_concrete_function":
+                saved = node.bare_concrete_function
+                read = partial(self._parts, saved.concrete_function_name, saved.function_spec)
+                return LoadedFunction(read, saved.argument_keywords)
+            case "constant" | "captured_tensor":
+                return None
+        if node.user_object.identifier in _CONTAINERS:
+            return _CONTAINERS[node.user_object.identifier]()
+        return LoadedCallable() if any(child.local_name == "__call__" for child in node.children) else LoadedObject()
+
+    def _function(self, saved: Any) -> RestoredFunction:
+        traces = [LoadedFunction(partial(self._parts, name, saved.function_spec)) for name in saved.concrete_functions]
+        name = saved.concrete_functions[0].removeprefix("__inference_").rpartition("_")[0] if traces else "function"
+        return RestoredFunction(name, traces, structures.python_signature(saved.function_spec) or _ANY_ARGUMENTS)
+
+    @cached_property
+    def _constants(self) -> dict[str, Any]:
+        return {node.name: node.attr["value"].tensor for node in self.meta_graph.graph_def.node if node.op == "Const"}
+
+    def _object(self, number: int) -> Any:
+        if self.objects[number] is None and self.nodes[number].HasField("constant"):
+            name = self.nodes[number].constant.operation
+            if name not in self._constants:
+                raise DataLossError.of(f"{self.folder.main} is damaged: it lacks the constant {name!r}.")
+            self.objects[number] = EagerTensor(*tensors.to_array(self._constants[name]))
+        return self.objects[number]
+
+    def _make(self, number: int) -> bool:
+        """Creates a resource. If that needs ops that rillet lacks, only the functions that use the resource fail."""
+        resource = self.objects[number]
+        if number not in self._unmade and not hasattr(resource, "resource_handle"):
+            self._unmade[number] = nodes = []
+            for child in self.nodes[number].children:
+                if child.local_name in ("_create_resource", "_initialize"):
+                    for name in self.nodes[child.node_id].function.concrete_functions:
+                        nodes += unchecked_nodes(self.library.function(name))
+            try:
+                require_supported(nodes)
+                resource.resource_handle = _only_trace(resource._create_resource).call_once()
+            except NotFoundError:
+                return False
+            del self._unmade[number]
+        return number not in self._unmade
+
+    def _capture(self, number: int, user: Function) -> Tensor:
+        if self.nodes[number].HasField("resource") and not self._make(number):
+            require_supported([*self._unmade[number], *unchecked_nodes(user)])
+        value = self._object(number)
+        for name in ("handle", "resource_handle", "asset_path"):
+            value = getattr(value, name, value)
+        if not isinstance(value, Tensor):
+            raise UnimplementedError.of(f"The saved function {user.name!r} captures an object that cannot be loaded.")
+        return value
+
+    def _parts(self, name: str, function_spec: Any) -> Parts:
+        saved = self.meta_graph.object_graph_def.concrete_functions[name]
+        args, kwargs = structures.decode(saved.canonicalized_input_signature) or ((), {})
+        signature = structures.python_signature(function_spec)
+        if name not in self._bound:
+            self._bound[name] = self._bind(self.library.function(name), (args, kwargs), saved.bound_inputs)
+        # Older versions leave out the parameters that an `input_signature` does not cover.
+        rest = list(signature.parameters.values())[len(args) :] if signature else []
+        omitted = [p.default for p in rest if p.kind is p.POSITIONAL_OR_KEYWORD and p.name not in kwargs]
+        args = (*args, *[default for default in omitted if default is not inspect.Parameter.empty])
+        return Parts(self._bound[name], (args, kwargs), structures.decode(saved.output_signature), signature)
+
+    def _bind(self, unbound: Function, arguments: Any, captured: Any) -> Function:
+        function = copy.copy(unbound)
+        function.captures, function.derived = [self._capture(number, unbound) for number in captured], {}
+        leaves = nest.flatten(arguments, expand_composites=True)
+        specs = [leaf.input_spec() for leaf in leaves if isinstance(leaf, DenseSpec)]
+        specs += map(plain_spec, function.captures)
+        if [spec.dtype for spec in specs] != [tensor.dtype for tensor in function.inputs]:
+            given = [tensor.spec for tensor in function.inputs]
+            raise DataLossError.of(f"The saved function {function.name!r} takes {given}, but is recorded with {specs}.")
+        for tensor, spec in zip(function.inputs, specs):
+            if spec.dtype is not dtypes.variant:  # Older files keep the shapes only here.
+                tensor._spec = Spec(spec.dtype, spec.dims, spec.contents or tensor.spec.contents)
+        return safety.confine(function, self.own_paths)
+
+    def _saved_keys(self, reader: CheckpointReader) -> Iterator[tuple[int, dict[str, str]]]:
+        """Pairs the objects with the checkpoint's by name, and gives the key of each value that is saved for one."""
+        stored = protos.parse(protos.TrackableObjectGraph, reader.get_tensor(OBJECT_GRAPH_KEY), reader.prefix).nodes
+        twins, order = {0: 0}, [0]
+        for number in order:
+            by_name = {child.local_name: child.node_id for child in stored[twins[number]].children}
+            for child in self.nodes[number].children:
+                if child.node_id not in twins and child.local_name in by_name:
+                    twins[child.node_id] = by_name[child.local_name]
+                    order.append(child.node_id)
+        for number in order:
+            slots = stored[twins[number]].slot_variables
+            by_owner = {(slot.original_variable_node_id, slot.slot_name): slot.slot_variable_node_id for slot in slots}
+            for slot in self.nodes[number].slot_variables:
+                owner = twins.get(slot.original_variable_node_id), slot.slot_name
+                if owner in by_owner:
+                    twins[slot.slot_variable_node_id] = by_owner[owner]
+        for number, twin in twins.items():
+            if _has_state(self.nodes[number]):
+                yield number, {value.name: value.checkpoint_key for value in stored[twin].attributes}
+
+    def _restore(self, reader: CheckpointReader, number: int, keys: dict[str, str]) -> None:
+        node, target = self.nodes[number], self.objects[number]
+        if node.HasField("variable"):
+            if "VARIABLE_VALUE" in keys:
+                array, dtype = reader.read(keys["VARIABLE_VALUE"])
+                if dtype is not target.dtype or not target.shape.is_compatible_with(array.shape):
+                    raise DataLossError.of(
+                        f"{reader.prefix} is not this model's checkpoint: it holds {dtype.name}{list(array.shape)} "
+                        f"for the variable {target.name!r}, which is {target.dtype.name}{target.shape}."
+                    )
+                target.assign(EagerTensor(array, dtype))
+        elif not node.HasField("resource") or self._make(number):
+            for name, pair in node.saveable_objects.items():
+                save, restore = (_only_trace(self.objects[each]) for each in (pair.save_function, pair.restore_function))
+                if name in keys:  # The function that saves knows the names of the tensors under this key.
+                    wanted = [part["name"].numpy().decode() for part in save.call_once(keys[name])]
+                else:
+                    wanted = [keys[part] for part in sorted(keys)]
+                restore.call_once([EagerTensor(*reader.read(key)) for key in wanted])
+
+
+def _has_state(node: Any) -> bool:
+    return node.HasField("variable") or bool(node.saveable_objects)
+
+
+def _only_trace(function: Any) -> LoadedFunction:
+    return function.concrete_functions[0] if isinstance(function, RestoredFunction) else function
+
+
+def _variable(saved: Any) -> Variable:
+    cell = Cell(tensors.to_dtype(saved.dtype), TensorShape(saved.shape), saved.name or "Variable")
+    variable = Variable.of_cell(cell, saved.trainable)
+    variable.synchronization = VariableSynchronization(saved.synchronization)
+    variable.aggregation = VariableAggregation(saved.aggregation)
+    return variable
+
+
+def _attach(parent: Any, name: str, child: Any) -> None:
+    if isinstance(parent, Signatures):
+        parent.functions[name] = child
+    elif isinstance(parent, dict):
+        parent[name] = child
+    elif isinstance(parent, list) and name.isdecimal() and int(name) < _LONGEST_LIST:
+        parent += [None] * (int(name) + 1 - len(parent))  # Items that hold nothing to save leave gaps.
+        parent[int(name)] = child
+    elif isinstance(parent, LoadedObject | list):
+        vars(parent)[name] = child

@@ -1,0 +1,116 @@
+"""The Python objects of a loaded model."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rillet._src.core import dtypes, nest
+from rillet._src.core.context import runtime, using
+from rillet._src.core.conversion import convert_to_tensor
+from rillet._src.core.tensor import Tensor
+from rillet._src.core.trackable import AutoTrackable, Trackable
+from rillet._src.core.type_specs import DenseSpec
+from rillet._src.graph.function import Function
+from rillet._src.ops.variable import Variable
+from rillet._src.runtime.concrete import ConcreteFunction
+from rillet._src.runtime.quick import QuickCallable
+
+
+class LoadedObject(AutoTrackable):
+    """A saved object, whose attributes are its saved children."""
+
+    def __init__(self) -> None:
+        self._self_slots: list[tuple[Variable, str, Variable]] = []  # An optimizer's: for whom, by what name, which.
+
+    def __repr__(self) -> str:
+        names = [name for name in vars(self) if not name.startswith("_") or name == "__call__"]
+        return f"<loaded object with {', '.join(names) or 'no attributes'}>"
+
+
+class LoadedCallable(LoadedObject):
+    """A saved object that has a saved `__call__`."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return vars(self)["__call__"](*args, **kwargs)
+
+
+class Asset(Trackable):
+    """A file that belongs to a model. As a tensor, it is the file's path."""
+
+    def __init__(self, path: Any) -> None:
+        with using(runtime()):
+            self.asset_path = convert_to_tensor(path.__fspath__() if hasattr(path, "__fspath__") else path, dtypes.string)
+
+    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Tensor:
+        return self.asset_path
+
+
+class Signatures(Mapping[str, ConcreteFunction], Trackable):
+    """A model's serving functions, by key."""
+
+    def __init__(self, functions: Mapping[str, ConcreteFunction] | None = None) -> None:
+        self.functions = dict(functions or {})
+
+    def __getitem__(self, key: str) -> ConcreteFunction:
+        if key not in self.functions:
+            raise KeyError(f"The model has no signature {key!r}. It has: {', '.join(self.functions) or 'none'}.")
+        return self.functions[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.functions)
+
+    def __len__(self) -> int:
+        return len(self.functions)
+
+    def _named_parts(self) -> Mapping[str, Any]:
+        return self.functions
+
+    def __repr__(self) -> str:
+        return f"<signatures {', '.join(self.functions)}>"
+
+
+class Parts(NamedTuple):
+    """What a `ConcreteFunction` is made from."""
+
+    function: Function
+    arguments: tuple[Sequence[Any], Mapping[str, Any]]
+    outputs: Any
+    signature: inspect.Signature | None = None
+
+
+class LoadedFunction(ConcreteFunction):
+    """A concrete function that is imported only when something looks at it. Most in a file never are.
+
+    `keywords` are other names for its tensor arguments: those in a `SignatureDef`, which need not be identifiers.
+    """
+
+    def __init__(self, read: Callable[[], Parts], keywords: Sequence[str] = ()) -> None:
+        QuickCallable.__init__(self)
+        self._read, self._keywords = read, keywords
+
+    def __getattr__(self, name: str) -> Any:
+        read = vars(self).get("_read")
+        if read is not None and (not name.startswith("__") or name == "__name__"):
+            parts = read()
+            whole = ConcreteFunction(*parts)
+            is_flat = all(isinstance(whole._expected[key], DenseSpec) for key, _ in whole._inputs)
+            aliases = {alias: key for alias, (key, _) in zip(self._keywords, whole._inputs) if is_flat}
+            parameters = parts.signature.parameters.values() if parts.signature else ()
+            defaults = {each.name: each.default for each in parameters if isinstance(each.default, Tensor)}
+            # In one step, so that another thread finds all of it or none.
+            vars(self).update(vars(whole), _calls=self._calls, _read=None, _aliases=aliases, _defaults=defaults)
+        return object.__getattribute__(self, name)
+
+    def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Any]]:
+        if not kwargs.keys() <= self._expected.keys():
+            renamed = {self._aliases.get(key, key): value for key, value in kwargs.items()}
+            kwargs = renamed if len(renamed) == len(kwargs) else kwargs
+        defaults = {key: value for key, value in self._defaults.items() if key not in self._names[: len(args)]}
+        return super()._resolve(args, defaults | kwargs)
+
+    def call_once(self, *args: Any) -> Any:
+        """Calls it op by op, which for a single call is quicker than compiling it."""
+        inputs = [convert_to_tensor(leaf) for leaf in nest.flatten(args)]
+        return self._nested(self.function.replay([*inputs, *self.function.captures], inline=True))
