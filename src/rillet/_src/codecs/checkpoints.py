@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,6 +27,7 @@ OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 Extents: TypeAlias = Sequence[tuple[int, int]]
 
 _V1_SHARDS = re.compile(r"(.*)-\?{5}-of-(\d{5})", re.DOTALL)
+_readers: ContextVar[dict[str, CheckpointReader]] = ContextVar("readers")
 
 
 class Entry(NamedTuple):
@@ -178,13 +181,22 @@ def checkpoint_exists(checkpoint_prefix: Any) -> bool:
 
 def open_checkpoint(prefix: Any) -> CheckpointReader:
     """A reader for the checkpoint with this prefix."""
-    prefix = files.as_path(prefix)
-    if files.exists(f"{prefix}.index"):
-        return _Bundle(prefix)
-    shards = _v1_shards(prefix)
-    if not shards:
-        raise NotFoundError.of(f"There is no checkpoint at {prefix}: expected {prefix}.index, or a V1 file.")
-    return _Tables(prefix, shards)
+    prefix, kept = files.as_path(prefix), _readers.get({})
+    if prefix not in kept:
+        if not checkpoint_exists(prefix):
+            raise NotFoundError.of(f"There is no checkpoint at {prefix}: expected {prefix}.index, or a V1 file.")
+        kept[prefix] = _Bundle(prefix) if files.exists(f"{prefix}.index") else _Tables(prefix, _v1_shards(prefix))
+    return kept[prefix]
+
+
+@contextmanager
+def reusing_readers() -> Iterator[None]:
+    """Opens each checkpoint only once in this block. Old graphs have one restore op for each variable."""
+    token = _readers.set({})
+    try:
+        yield
+    finally:
+        _readers.reset(token)
 
 
 def _text(name: Any) -> str:

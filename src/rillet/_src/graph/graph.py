@@ -27,6 +27,7 @@ class Graph(Context):
 
     seed: int | None = None
     finalized = False
+    own_paths: tuple[str, ...] = ()  # The folders of the models loaded into it, which imported nodes may read.
     # What the enclosing `with` blocks ask of each new node.
     _prefix = ""
     _control_inputs: tuple[Operation, ...] = ()

@@ -18,7 +18,7 @@ from rillet._src.graph.graph import Graph
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.graph.ordering import postorder
 from rillet._src.graph.support import Unsupported
-from rillet._src.ops import calls, catalog
+from rillet._src.ops import calls
 
 if TYPE_CHECKING:
     from rillet._src.graph.importer import Library
@@ -121,7 +121,8 @@ class ImportedOperation(Operation):
         return [node for node in parents if isinstance(node, ImportedOperation) and "outputs" not in vars(node)]
 
     def _known_op(self) -> Op | None:
-        return calls.stateful_call if self.proto.op in self.namespace.library else catalog.find(self.proto.op)
+        library = self.namespace.library
+        return calls.stateful_call if self.proto.op in library else library.op(self.proto.op)
 
     def _decode(self) -> None:
         if "outputs" in vars(self):

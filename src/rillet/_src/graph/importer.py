@@ -11,8 +11,10 @@ from rillet._src.codecs.tensors import to_dtype
 from rillet._src.core import dtypes
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.errors import NotFoundError, UnimplementedError, invalid
+from rillet._src.core.op import Op
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import Spec, dims_of
+from rillet._src.graph import safety
 from rillet._src.graph.function import Function
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.imported import Namespace, canonical
@@ -58,11 +60,19 @@ class Library:
         self.definitions = {definition.signature.name: definition for definition in self.proto.function}
         self.gradients = {entry.function_name: entry.gradient_func for entry in self.proto.gradient}
         self.registered_gradients = {e.registered_op_type: e.gradient_func for e in self.proto.registered_gradients}
+        self.resources: Resources | None = None  # A loaded model's own. A session puts its own in use as it runs.
+        self._ops: dict[str, Op | None] = {}
         self._functions: dict[str, ImportedFunction] = {}
         self._reading: set[tuple[int, str]] = set()
 
     def __contains__(self, name: str) -> bool:
         return name in self.definitions
+
+    def op(self, name: str) -> Op | None:
+        """The op that this file's nodes of this type run."""
+        if name not in self._ops:
+            self._ops[name] = safety.admit(name, self.resources)
+        return self._ops[name]
 
     def function(self, name: str) -> ImportedFunction:
         """The function of this name. Its inputs include what it captured, so it has no `captures` of its own."""
@@ -181,6 +191,8 @@ def add_nodes(graph: Graph, graph_def: Any, name: str = "", mapped: Mapping[str,
                 raise ValueError(f"The node {proto.name!r} has the input {reference!r}, but there is no such node.")
     namespace.given = {key: _replacement(namespace, key, value) for key, value in (mapped or {}).items()}
     nodes: list[Operation] = list(namespace.nodes.values())
+    if graph.runs_in_order and any(proto.op in safety.FILE_OPS for proto in graph_def.node):
+        safety.grant([value for value in namespace.given.values() if isinstance(value, SymbolicTensor)])
     graph.adopt(_in_order(nodes, namespace) if graph.runs_in_order else nodes)
     graph.libraries.append(namespace.library)
     return namespace

@@ -26,6 +26,7 @@ from rillet._src.graph.function import FuncGraph, Function, order_effects, plain
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.graph.ordering import postorder
+from rillet._src.graph.safety import confine
 from rillet._src.graph.steps import Guard, Kind, Loop, Plan, Source, Step, is_constant
 from rillet._src.graph.support import require_supported
 from rillet._src.ops import calls, catalog, variables
@@ -61,8 +62,7 @@ def prune(
     with using(scope.graph):
         scope.run(plan.top, plan.results)
     function = scope.graph.finish(inputs, [scope.values[result] for result in plan.results])
-    function.derived["origins"] = plan.nodes
-    return function
+    return confine(function, graph.own_paths)
 
 
 def _require_fed(plan: Plan, outer: Collection[SymbolicTensor]) -> None:

@@ -31,7 +31,7 @@ def _op(name: str) -> Op:
     return op
 
 
-def _cell(resource: Array, dtype: np.dtype[Any] | None = None) -> Cell:
+def cell_of(resource: Array, dtype: np.dtype[Any] | None = None) -> Cell:
     cell = resource[()]
     if not isinstance(cell, Cell):
         raise invalid(f"the handle must be a variable's, but holds a {type(cell).__name__}.")
@@ -57,7 +57,7 @@ def _var_handle_shape(*, dtype: DType, shape: TensorShape, **_: Any) -> Spec:
 
 @kernel("ReadVariableOp", "resource -> value: dtype", stateful=True)
 def read(resource: Array, *, dtype: DType) -> Array:
-    return _cell(resource, dtype.numpy).read()
+    return cell_of(resource, dtype.numpy).read()
 
 
 @read.shape
@@ -72,7 +72,7 @@ def _read_gradient(grad: Tensor, output: Tensor, resource: Tensor, *, dtype: DTy
 
 @kernel("AssignVariableOp", "resource, dtype ->", **_WRITER)
 def assign(resource: Array, value: Array, *, validate_shape: bool = False) -> None:
-    cell = _cell(resource, value.dtype)
+    cell = cell_of(resource, value.dtype)
     if validate_shape and cell.array is not None:
         merge_shapes(cell.array.shape, value.shape, "the shapes of the variable and the value")
     cell.assign(value)
@@ -80,7 +80,7 @@ def assign(resource: Array, value: Array, *, validate_shape: bool = False) -> No
 
 @kernel("VarIsInitializedOp", "resource -> is_initialized: bool", shape=lambda resource: (), **_WRITER)
 def is_initialized(resource: Array) -> bool:
-    return _cell(resource).array is not None
+    return cell_of(resource).array is not None
 
 
 @kernel("DestroyResourceOp", "resource ->", **_WRITER)
@@ -99,7 +99,7 @@ def disable_copy_on_read(resource: Tensor) -> None:
 
 @kernel("ResourceCountUpTo", "resource -> T", shape=lambda resource, **_: (), T=dtypes.INDICES, **_WRITER)
 def count_up_to(resource: Array, *, limit: int, T: DType) -> Array:
-    cell = _cell(resource, T.numpy)
+    cell = cell_of(resource, T.numpy)
     with cell.lock:
         count = cell.read()
         if count.ndim:
@@ -121,7 +121,7 @@ def variable_shape(input: Tensor, *, out_type: DType = dtypes.int32) -> Tensor:
 @kernel("_VariableShape", "resource -> T", **_WRITER)
 def _shape_of(resource: Array, *, T: DType) -> tuple[int, ...]:
     """For a handle whose dtype the graph does not know."""
-    return _cell(resource).read().shape
+    return cell_of(resource).read().shape
 
 
 def _accumulator(name: str, combine: str) -> Op:
@@ -168,7 +168,7 @@ def _check_scatter(target: Array, indices: Array, updates: Array) -> None:
 
 def _in_place(name: str, write: Callable[[Array, Array, Array], None], **allowed: Any) -> Op:
     def run(resource: Array, indices: Array, updates: Array) -> None:
-        cell = _cell(resource, updates.dtype)
+        cell = cell_of(resource, updates.dtype)
         with cell.lock:
             _check_scatter(cell.read(), indices, updates)
             write(cell.writable(), indices, updates if updates.ndim else updates[()])

@@ -9,13 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from rillet._src.core import dtypes
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.errors import CancelledError, NotFoundError, invalid
 from rillet._src.core.specs import Array
-from rillet._src.files import access
 from rillet._src.graph.graph import Graph
-from rillet._src.graph.imported import ImportedOperation
 from rillet._src.graph.nodes import Operation, SymbolicTensor, default_session
 from rillet._src.graph.pruning import prune
 from rillet._src.graph.scopes import get_default_graph
@@ -35,20 +32,13 @@ class _Program:
     def __init__(self, session: Session, *request: Any) -> None:
         feeds, fetches, targets, done = request
         function = prune(session.graph, feeds, fetches, targets, session.resources, done)
-        self.session_paths, self.resources = session.own_paths, session.resources
+        self.resources = session.resources
         self.executable = Executable(function, [capture.array for capture in function.captures])  # type: ignore[attr-defined]
-        loaded = nested_nodes(node for node in function.derived["origins"] if isinstance(node, ImportedOperation))
-        self.is_confined = any(n.definition.stateful and dtypes.string in n.attrs.input_dtypes for n in loaded)
         self.shares = any("shared_name" in node.attrs for node in nested_nodes(function.nodes))
-        self.run = self._run_in_scopes if self.is_confined or self.shares else self.executable
+        self.run = self._run_in_scopes if self.shares else self.executable
 
     def _run_in_scopes(self, arrays: Sequence[Array], borrowed: bool) -> list[Array]:
-        with ExitStack() as stack:
-            stack.enter_context(self.resources.in_use())
-            if self.is_confined:
-                strings = [array for array in arrays if array.dtype == object]
-                access.grant([x for array in strings for x in array.flat if isinstance(x, bytes)], self.session_paths)
-                stack.enter_context(access.confined())
+        with self.resources.in_use():
             return self.executable(arrays, borrowed)
 
 
@@ -63,7 +53,6 @@ class Session:
             raise TypeError(f"`config` must be a ConfigProto, but is a {type(config).__name__}.")
         self.graph, self.sess_str = graph or get_default_graph(), ""
         self.resources = Resources()
-        self.own_paths: list[str] = []  # The folders of loaded models, which imported nodes may read.
         self._refusal: Callable[[], Exception] | None = None
         self._calls: dict[Any, tuple[Feeds, Any, Fetches]] = {}
         self._programs: dict[Any, _Program] = {}

@@ -19,6 +19,7 @@ from rillet._src.graph.nodes import Operation
 from rillet._src.graph.pruning import prune
 from rillet._src.graph.scopes import get_default_graph
 from rillet._src.ops.resources import Resources
+from rillet._src.saving.graph_variables import graph_variable
 from rillet._src.saving.model_files import INIT_SIGNATURE, ModelFolder, assets_of, decode
 
 VARIABLE_COLLECTIONS = (
@@ -121,15 +122,12 @@ def add_meta_graph(
         if key in VARIABLE_COLLECTIONS and kind == "bytes_list":
             for saved in variable_defs(meta_graph, key):
                 if saved.variable_name not in variables:
-                    variables[saved.variable_name] = _graph_variable(namespace, saved, saved.variable_name in trainable)
-                graph.add_to_collection(key, variables[saved.variable_name])
+                    variables[saved.variable_name] = graph_variable(namespace, saved, saved.variable_name in trainable)
+                if variables[saved.variable_name] is not None:
+                    graph.add_to_collection(key, variables[saved.variable_name])
         elif kind == "node_list":
             names = [name for name in collection.node_list.value if name.partition(":")[0] in namespace.nodes]
             graph.get_collection_ref(key).extend(element(namespace, name) for name in names)
         elif kind is not None:
             graph.get_collection_ref(key).extend(getattr(collection, kind).value)
     return namespace
-
-
-def _graph_variable(namespace: Namespace, saved: Any, trainable: bool) -> Any:
-    raise NotImplementedError

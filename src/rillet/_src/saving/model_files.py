@@ -111,4 +111,8 @@ def assets_of(meta_graph: Any) -> list[Any]:
 
 def signatures_of(meta_graph: Any) -> dict[str, Any]:
     """The `SignatureDef` messages that are meant to be called, sorted by key."""
-    return {key: meta_graph.signature_def[key] for key in sorted(meta_graph.signature_def) if not key.startswith("__saved_model_")}
+    return {
+        key: meta_graph.signature_def[key]
+        for key in sorted(meta_graph.signature_def)
+        if not key.startswith("__saved_model_")
+    }

@@ -64,7 +64,10 @@ class _Loader:
             for child in node.children:
                 _attach(parent, child.local_name, self._object(child.node_id))
             for slot in node.slot_variables if isinstance(parent, LoadedObject) else ():
-                original, variable = self.objects[slot.original_variable_node_id], self.objects[slot.slot_variable_node_id]
+                original, variable = (
+                    self.objects[slot.original_variable_node_id],
+                    self.objects[slot.slot_variable_node_id],
+                )
                 parent._self_slots.append((original, slot.slot_name, variable))
         reader = open_checkpoint(self.folder.checkpoint) if any(map(_has_state, self.nodes)) else None
         saved = dict(self._saved_keys(reader)) if reader else {}
@@ -82,7 +85,9 @@ class _Loader:
             case "variable":
                 return _variable(node.variable)
             case "asset":
-                return Asset(self.folder.asset_path(assets_of(self.meta_graph)[node.asset.asset_file_def_index].filename))
+                return Asset(
+                    self.folder.asset_path(assets_of(self.meta_graph)[node.asset.asset_file_def_index].filename)
+                )
             case "function":
                 return self._function(node.function)
             case "bare_concrete_function":
@@ -163,7 +168,13 @@ class _Loader:
         for tensor, spec in zip(function.inputs, specs):
             if spec.dtype is not dtypes.variant:  # Older files keep the shapes only here.
                 tensor._spec = Spec(spec.dtype, spec.dims, spec.contents or tensor.spec.contents)
-        return safety.confine(function, self.own_paths)
+        return safety.confine(function, self.own_paths) if self._touches_files else function
+
+    @cached_property
+    def _touches_files(self) -> bool:
+        """Seldom true, and then `confine` must decode all that a function calls. Only a session uses the saver."""
+        others = [each for name, each in self.library.definitions.items() if "_traced_restore_" not in name]
+        return any(node.op in safety.FILE_OPS for definition in others for node in definition.node_def)
 
     def _saved_keys(self, reader: CheckpointReader) -> Iterator[tuple[int, dict[str, str]]]:
         """Pairs the objects with the checkpoint's by name, and gives the key of each value that is saved for one."""
@@ -199,7 +210,9 @@ class _Loader:
                 target.assign(EagerTensor(array, dtype))
         elif not node.HasField("resource") or self._make(number):
             for name, pair in node.saveable_objects.items():
-                save, restore = (_only_trace(self.objects[each]) for each in (pair.save_function, pair.restore_function))
+                save, restore = (
+                    _only_trace(self.objects[each]) for each in (pair.save_function, pair.restore_function)
+                )
                 if name in keys:  # The function that saves knows the names of the tensors under this key.
                     wanted = [part["name"].numpy().decode() for part in save.call_once(keys[name])]
                 else:

@@ -41,7 +41,9 @@ class Asset(Trackable):
 
     def __init__(self, path: Any) -> None:
         with using(runtime()):
-            self.asset_path = convert_to_tensor(path.__fspath__() if hasattr(path, "__fspath__") else path, dtypes.string)
+            self.asset_path = convert_to_tensor(
+                path.__fspath__() if hasattr(path, "__fspath__") else path, dtypes.string
+            )
 
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Tensor:
         return self.asset_path

@@ -73,7 +73,9 @@ class PrunedModel(AutoTrackable):
         saved = signatures_of(meta_graph)
         self.signatures = Signatures({key: LoadedFunction(partial(self._signature, key, saved[key])) for key in saved})
         meta_graphs.restore_variables(folder, meta_graph, names, self._self_resources)
-        tables = [meta_graphs.node_named(names, x) for x in meta_graphs.collection_names(meta_graph, "table_initializer")]
+        tables = [
+            meta_graphs.node_named(names, x) for x in meta_graphs.collection_names(meta_graph, "table_initializer")
+        ]
         self._self_init_nodes = meta_graphs.init_nodes(meta_graph, names) or tables
         try:
             self.initializer()
@@ -91,7 +93,9 @@ class PrunedModel(AutoTrackable):
     def variables(self) -> list[Variable]:
         """The model's variables, reference variables too."""
         meta_graph = self._self_meta_graph
-        saved = [each for key in ("variables", "local_variables") for each in meta_graphs.variable_defs(meta_graph, key)]
+        saved = [
+            each for key in ("variables", "local_variables") for each in meta_graphs.variable_defs(meta_graph, key)
+        ]
         nodes = dict.fromkeys(meta_graphs.node_named(self._self_names, each.variable_name) for each in saved)
         return [self._variable(self._cell(node)) for node in nodes if "shared_name" in node.attrs]
 
@@ -117,7 +121,9 @@ class PrunedModel(AutoTrackable):
         pruned = prune(self.graph, distinct, results, targets, self._self_resources)
         # Where several keys name one tensor, the last one counts, as it does in a session's `feed_dict`.
         unused = dict(zip(distinct, pruned.inputs))
-        inputs = [unused.pop(x) if x in unused else pruned.graph.placeholder(_spec(x).input_spec()) for x in feeds[::-1]]
+        inputs = [
+            unused.pop(x) if x in unused else pruned.graph.placeholder(_spec(x).input_spec()) for x in feeds[::-1]
+        ]
         captures = [self._own_handle(handle) for handle in pruned.captures]
         inputs = [*inputs[::-1], *pruned.inputs[len(distinct) :]]
         return Function(name, pruned.graph, inputs, pruned.outputs, pruned.effects, captures)

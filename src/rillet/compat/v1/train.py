@@ -1,0 +1,7 @@
+"""Restoring TensorFlow 1's checkpoints and MetaGraphs."""
+
+from rillet._src.codecs.checkpoints import checkpoint_exists
+from rillet._src.codecs.checkpoints import open_checkpoint as NewCheckpointReader
+from rillet._src.codecs.protos import SaverDef
+from rillet._src.saving.saver import Saver, import_meta_graph
+from rillet.train import *
