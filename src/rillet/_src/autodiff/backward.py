@@ -25,6 +25,8 @@ Gradients: TypeAlias = Sequence[Gradient | None]
 # Rules `(step, grads, wanted)` for ops that must tell a missing gradient from a zero, by op name.
 STEP_RULES: dict[str, Callable[[Step, Gradients, Sequence[bool]], Gradients]] = {}
 _KEEPS_SLICES = ("ReadVariableOp", "Identity")
+# Their last output matters only to second derivatives, so their rules get `None` for it rather than costly zeros.
+_TAKES_NONE = ("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "CTCLoss", "CTCLossV2")
 
 
 class Recording:
@@ -134,7 +136,8 @@ def _by_rule(step: Step, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
         grad: Any = grads[0] if isinstance(grads[0], Tensor) or op.name in _KEEPS_SLICES else dense(grads[0])
         output: Any = outputs[0]
     else:
-        filled = [_or_zeros(grad, output) for grad, output in zip(grads, outputs)]
+        spared = op.name in _TAKES_NONE
+        filled = [None if spared and grad is None else _or_zeros(grad, output) for grad, output in zip(grads, outputs)]
         grad, output = (regroup(signature.outputs, flat, attrs) for flat in (filled, outputs))
         if len(signature.outputs) == 1:
             grad, output = grad[0], output[0]
