@@ -1,3 +1,17 @@
 """Shows the lazily loaded namespaces to editors and type checkers."""
 
-from rillet import bitwise, compat, config, debugging, dtypes, errors, graph_util, math, nest, random, test
+from rillet import (
+    bitwise,
+    compat,
+    config,
+    debugging,
+    dtypes,
+    errors,
+    graph_util,
+    math,
+    nest,
+    nn,
+    quantization,
+    random,
+    test,
+)

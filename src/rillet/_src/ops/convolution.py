@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from rillet._src.core import dtypes
 from rillet._src.core.attributes import Ints
 from rillet._src.core.conversion import convert_to_tensor
@@ -13,7 +15,7 @@ from rillet._src.core.op import composite
 from rillet._src.core.specs import product
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import convolution_kernels as kernels
-from rillet._src.ops import joining, shaping, windows
+from rillet._src.ops import joining, rearranging, shaping, windows
 
 _FLAT: dict[str, Any] = {
     "T": (*dtypes.FLOATS, dtypes.int32),
@@ -264,3 +266,27 @@ def separable_conv2d(
     pointwise_filter = convert_to_tensor(pointwise_filter, dtype_hint=filtered.dtype)
     pointwise_filter.shape.assert_is_compatible_with([1, 1, None, None])
     return conv2d(filtered, pointwise_filter, 1, "VALID", data_format, name=name)
+
+
+def with_space_to_batch(
+    input: Any, dilation_rate: Any, padding: str, op: Callable[[Tensor, int, str], Tensor], filter_shape: Any = None,
+    spatial_dims: Any = None, data_format: str | None = None,
+) -> Tensor:  # fmt: skip
+    """Dilates `op(input, spatial axes, padding)`, by running it on each of the interleaved grids of the input."""
+    input, rates = convert_to_tensor(input), np.asarray(dilation_rate).tolist()
+    start = 1 + windows.starts_with_channels(data_format)
+    axes = list(range(start, start + len(rates)) if spatial_dims is None else spatial_dims)
+    if len(axes) != len(rates) or axes != sorted(set(axes)) or axes[0] < 1 or min(rates) < 1:
+        raise ValueError(f"with_space_to_batch: needs a positive rate for each axis in order, but got {rates}, {axes}.")
+    if set(rates) == {1}:
+        return op(input, len(rates), padding)
+    if padding != "VALID" and (padding != "SAME" or filter_shape is None):
+        raise ValueError(f"with_space_to_batch: needs 'VALID', or 'SAME' and a `filter_shape`, but got {padding!r}.")
+    blocks: list[int] = [1] * axes[-1]
+    base: list[Any] = [[0, 0]] * axes[-1]
+    for position, (axis, rate) in enumerate(zip(axes, rates)):
+        total = (filter_shape[position] - 1) * rate if padding == "SAME" else 0
+        blocks[axis - 1], base[axis - 1] = rate, [total // 2, total - total // 2]
+    paddings, crops = rearranging.required_space_to_batch_paddings(shaping.sizes(input)[1 : axes[-1] + 1], blocks, base)
+    output = op(rearranging.space_to_batch_nd(input, blocks, paddings), len(rates), "VALID")
+    return rearranging.batch_to_space_nd(output, blocks, crops)

@@ -98,12 +98,10 @@ def fused_batch_norm_v3(
 @fused_batch_norm_v2.gradient
 @fused_batch_norm_v3.gradient
 def _batch_norm_gradient(
-    grad: list[Tensor | None], output: list[Tensor], x: Tensor, scale: Tensor, offset: Tensor, *statistics: Tensor,
+    grad: list[Tensor], output: list[Tensor], x: Tensor, scale: Tensor, offset: Tensor, *statistics: Tensor,
     exponential_avg_factor: float, **attrs: Any,
-) -> tuple[Tensor | None, ...]:  # fmt: skip
+) -> tuple[Tensor, ...]:  # fmt: skip
     """As in TensorFlow, gradients flow only from `y`, and not to the running statistics."""
-    if grad[0] is None:
-        return None, None, None
     if attrs["is_training"]:
         # Not the saved outputs: second derivatives need these as functions of `x`. Compiled code finds them once.
         statistics = _Channels(casting.cast(x, dtypes.float32), attrs["data_format"]).moments()

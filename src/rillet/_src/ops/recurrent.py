@@ -191,10 +191,9 @@ def _declare_backward(name: str, forward: Op, order: list[int]) -> Op:
         return x_grad, cs_carry, h_carry, w_grad, *peephole_grads, gates.sum((0, 1))
 
     @forward.gradient
-    def gradient(grad: list[Any], output: list[Tensor], *inputs: Tensor, use_peephole: bool, **attrs: Any) -> Any:
+    def gradient(grad: list[Tensor], output: list[Tensor], *inputs: Tensor, use_peephole: bool, **attrs: Any) -> Any:
         """As in TensorFlow, gradients flow only from `cs` and `h`."""
-        grads = [creation.zeros_like(output[k]) if grad[k] is None else grad[k] for k in (1, 6)]
-        return None, *backward(*inputs, *output, *grads, use_peephole=use_peephole)
+        return None, *backward(*inputs, *output, grad[1], grad[6], use_peephole=use_peephole)
 
     return backward
 
