@@ -170,6 +170,8 @@ class Graph(Context):
         return list(self.nodes)
 
     def get_operation_by_name(self, name: str) -> Operation:
+        if isinstance(name, str) and ":" in name:
+            raise KeyError(f"{name!r} names a tensor, not an operation.")
         return self.as_graph_element(_text(name), allow_tensor=False)
 
     def get_tensor_by_name(self, name: str) -> SymbolicTensor:

@@ -170,11 +170,13 @@ def import_graph_def(
     if wanted and graph.runs_in_order:
         return _call(graph_def, mapped, wanted)
     with graph.as_default():
-        namespace = add_nodes(graph, graph_def, "import" if name is None else name, mapped)
+        namespace = add_nodes(graph, graph_def, "import" if name is None else name, mapped, wanted or ())
     return None if wanted is None else [_element(namespace, text, "return_elements") for text in wanted]
 
 
-def add_nodes(graph: Graph, graph_def: Any, name: str = "", mapped: Mapping[str, Any] | None = None) -> Namespace:
+def add_nodes(
+    graph: Graph, graph_def: Any, name: str = "", mapped: Mapping[str, Any] | None = None, wanted: Sequence[str] = ()
+) -> Namespace:
     """Imports one of rillet's own messages, which must not change afterwards, without copying it."""
     graph.check_not_finalized()
     with graph.name_scope(name or (graph.get_name_scope() and graph.get_name_scope() + "/")) as prefix:
@@ -189,6 +191,8 @@ def add_nodes(graph: Graph, graph_def: Any, name: str = "", mapped: Mapping[str,
         for reference in proto.input:
             if reference.removeprefix("^").partition(":")[0] not in namespace.nodes:
                 raise ValueError(f"The node {proto.name!r} has the input {reference!r}, but there is no such node.")
+    for text in wanted:
+        _element(namespace, text, "return_elements")
     namespace.given = {key: _replacement(namespace, key, value) for key, value in (mapped or {}).items()}
     nodes: list[Operation] = list(namespace.nodes.values())
     if graph.runs_in_order and any(proto.op in safety.FILE_OPS for proto in graph_def.node):

@@ -219,7 +219,7 @@ class _Scope:
 
     def _take(self, ready: list[Any]) -> list[Step]:
         """Handles the most urgent step, with the other merges of its conditional, and returns them."""
-        priority, _, step = heapq.heappop(ready)
+        step = heapq.heappop(ready)[-1]
         if self._undecided(step) is not None:
             self._pending[step] = None
             return [step]
@@ -385,6 +385,6 @@ def _sharing_captures(
 def _filler(graph: Graph, other: Tensor) -> Tensor:
     """What a branch returns for a value that only the other computes. Nothing reads it."""
     dtype: DType = other.dtype
-    if dtype.numpy == object:
+    if dtype.numpy.kind == "O":
         return graph.constant(boxed(b"" if dtype is dtypes.string else None), dtype)
     return graph.constant(np.zeros([size or 0 for size in other.shape.sizes or ()], dtype.numpy), dtype)

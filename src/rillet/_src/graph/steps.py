@@ -198,10 +198,18 @@ class Plan:
         for tensor in node.outputs:
             if sources and tensor not in self.fed and name != "Merge" and not step.outputs:
                 self._sources[tensor] = sources[0]
+        if node.definition.name == "RefMerge":
+            self._pass_variable(node, step)
         for need in [*map(self._maker, data), *map(self.step_of.__getitem__, controls)]:
             self._depend(step, need)
         if name == "LoopCond" and loop:
             loop.condition = self._result(node.outputs[0], loop)
+
+    def _pass_variable(self, merge: Operation, step: Step) -> None:
+        """A merge of one variable with itself is that variable, and so is a loop variable that starts as one."""
+        sources = {self.source(tensor) for tensor in merge.inputs if tensor not in set(self._back_edges(merge))}
+        if len(sources) == 1 and all(map(self.is_reference, sources)) and merge.outputs[0] not in self.fed:
+            self._sources[merge.outputs[0]] = sources.pop()
 
     def _computes(self, node: Operation, sources: Sequence[Source]) -> bool:
         name = role(node)
@@ -242,6 +250,10 @@ class Plan:
         initial = [tensor for tensor in merge.inputs if tensor is not edges[0]]
         if loop is None or loop.condition is None or len(initial) != 1 or self.step_of[edges[0].op].loop is not loop:
             raise UnimplementedError.of(f"{merge.name!r} is part of a cycle that is not an ordinary while loop.")
+        if merge.outputs[0] in self._sources:
+            if self.source(edges[0]) is not self.source(merge.outputs[0]):
+                raise UnimplementedError.of(f"{merge.name!r} stands for another variable in each iteration.")
+            return
         loop.outputs.append(merge.outputs[0])
         loop.initial.append(self.source(initial[0]))
         loop.next.append(self._result(edges[0], loop))

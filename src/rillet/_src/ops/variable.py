@@ -94,6 +94,7 @@ class Variable(Operand, Trackable):
     synchronization = VariableSynchronization.AUTO
     aggregation = VariableAggregation.NONE
     _stands_for: Variable | None = None
+    _fetched: Any = None
 
     def __init__(
         self,
@@ -142,9 +143,13 @@ class Variable(Operand, Trackable):
             cell.assign(value.array)
             self._attach(EagerTensor(boxed(cell), dtypes.resource), trainable)
             return
-        self._attach(variables.var_handle(dtype=value.dtype.base_dtype, shape=shape, name=name), trainable)
-        self.initial_value = value
-        self.initializer = variables.assign(self._handle, value, name=f"{name}/Assign")
+        with context.control_dependencies(None), context.name_scope(name) as scope:
+            # Without a shared name, TensorFlow would take all of an exported graph's variables for one.
+            handle = variables.var_handle(dtype=value.dtype.base_dtype, shape=shape, shared_name=scope[:-1], name=scope)
+            self._attach(handle, trainable)
+            self.initial_value = value
+            self.initializer = variables.assign(handle, value, name="Assign")
+            self._fetched = variables.read(handle, dtype=self._dtype, name="Read/ReadVariableOp")
         keys = ["variables"] if collections is None else collections
         for key in dict.fromkeys([*keys, *(["trainable_variables"] if trainable else [])]):
             context.add_to_collection(key, self)
@@ -259,8 +264,30 @@ class Variable(Operand, Trackable):
 
     def eval(self, session: Any = None) -> Any:
         """The value in a session, for a variable of a graph."""
-        with using(self.graph):
-            return self.value().eval(session=session)  # type: ignore[attr-defined]
+        return self._as_graph_element().eval(session=session)
+
+    def _as_graph_element(self) -> Any:
+        """What a session fetches or feeds for a variable of a graph."""
+        if self._cell is not None:
+            return self._handle
+        if self._fetched is None:
+            with using(self.graph), self.graph.control_dependencies(None):
+                self._fetched = variables.read(self._handle, dtype=self._dtype)
+        return self._fetched
+
+    def load(self, value: Any, session: Any = None) -> None:
+        """Sets the value in a session, for a variable of a graph, without adding a node."""
+        self.initializer.run({self.initializer.inputs[1]: value}, session)
+
+    def initialized_value(self) -> Tensor:
+        """The value or, in a session that has not set it yet, the first value. Other variables may start from it."""
+        if self._cell is not None:
+            return self.value()
+        from rillet._src.ops import dataflow
+
+        is_set = self.is_initialized()
+        present = variables.read(dataflow.switch(self._handle, is_set)[1], dtype=self._dtype)
+        return dataflow.merge([dataflow.switch(self.initial_value, is_set)[0], present])[0]
 
     def is_initialized(self, name: str | None = None) -> Tensor:
         return variables.is_initialized(self.handle, name=name)

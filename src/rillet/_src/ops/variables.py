@@ -73,8 +73,9 @@ def _read_gradient(grad: Tensor, output: Tensor, resource: Tensor, *, dtype: DTy
 @kernel("AssignVariableOp", "resource, dtype ->", **_WRITER)
 def assign(resource: Array, value: Array, *, validate_shape: bool = False) -> None:
     cell = cell_of(resource, value.dtype)
-    if validate_shape and cell.array is not None:
-        merge_shapes(cell.array.shape, value.shape, "the shapes of the variable and the value")
+    shape = cell.contents.dims if cell.array is None else cell.array.shape
+    if validate_shape and shape is not None:
+        merge_shapes(shape, value.shape, f"the shapes of the variable {cell.name!r} and the value")
     cell.assign(value)
 
 

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
+from rillet._src.core import dtypes
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.errors import CancelledError, NotFoundError, invalid
+from rillet._src.core.kernels import Runner
 from rillet._src.core.specs import Array
+from rillet._src.files import access
+from rillet._src.graph.function import Function
 from rillet._src.graph.graph import Graph
+from rillet._src.graph.imported import ImportedOperation
 from rillet._src.graph.nodes import Operation, SymbolicTensor, default_session
 from rillet._src.graph.pruning import prune
 from rillet._src.graph.scopes import get_default_graph
 from rillet._src.graph.steps import Plan
 from rillet._src.graph.support import nested_nodes
-from rillet._src.ops.resources import Resources
+from rillet._src.ops.resources import Resources, current_resources
 from rillet._src.runtime.executable import Executable
 from rillet._src.runtime.feeding import Feeds, Fetches, structure_key
 
@@ -26,20 +31,17 @@ _CALLS_KEPT = 1024
 _open_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
-class _Program:
-    """The compiled function for some feeds, fetches and targets."""
+def _runner(function: Function, resources: Resources) -> Runner:
+    executable = Executable(function, [handle.array for handle in function.captures])  # type: ignore[attr-defined]
 
-    def __init__(self, session: Session, *request: Any) -> None:
-        feeds, fetches, targets, done = request
-        function = prune(session.graph, feeds, fetches, targets, session.resources, done)
-        self.resources = session.resources
-        self.executable = Executable(function, [capture.array for capture in function.captures])  # type: ignore[attr-defined]
-        self.shares = any("shared_name" in node.attrs for node in nested_nodes(function.nodes))
-        self.run = self._run_in_scopes if self.shares else self.executable
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        token = current_resources.set(resources)  # For the ops that look one up as they run, such as seeded ones.
+        try:
+            return executable(arrays, True)
+        finally:
+            current_resources.reset(token)
 
-    def _run_in_scopes(self, arrays: Sequence[Array], borrowed: bool) -> list[Array]:
-        with self.resources.in_use():
-            return self.executable(arrays, borrowed)
+    return run
 
 
 class Session:
@@ -54,8 +56,8 @@ class Session:
         self.graph, self.sess_str = graph or get_default_graph(), ""
         self.resources = Resources()
         self._refusal: Callable[[], Exception] | None = None
-        self._calls: dict[Any, tuple[Feeds, Any, Fetches]] = {}
-        self._programs: dict[Any, _Program] = {}
+        self._calls: dict[Any, tuple[Feeds, Runner, Fetches]] = {}
+        self._programs: dict[Any, Runner] = {}
         self._blocks: list[ExitStack] = []
         _open_sessions.add(self)
 
@@ -69,28 +71,30 @@ class Session:
             raise NotImplementedError("Session.run: `options.timeout_in_ms` is not supported.")
         if feed_dict is None:
             feed_dict = {}
-        try:
-            feeds, run, wanted = self._calls[structure_key(fetches), *feed_dict]
-        except (KeyError, TypeError):
-            feeds, run, wanted = self._prepare(fetches, feed_dict)
-        return wanted.pack(run(feeds.arrays(feed_dict.values()), True))
-
-    def _prepare(self, fetches: Any, feed_dict: Any) -> tuple[Feeds, Any, Fetches]:
-        self._check_open()
-        if not isinstance(feed_dict, Mapping):
+        elif type(feed_dict) is not dict and not isinstance(feed_dict, Mapping):
             raise TypeError(f"`feed_dict` must be a dictionary, but is a {type(feed_dict).__name__}.")
+        feeds, run, wanted = self._calls.get((structure_key(fetches), *feed_dict)) or self._prepare(fetches, feed_dict)
+        return wanted.pack(run(feeds.arrays(feed_dict.values())))
+
+    def _prepare(self, fetches: Any, feed_dict: Any) -> tuple[Feeds, Runner, Fetches]:
+        self._check_open()
         feeds, wanted = Feeds(self.graph, list(feed_dict)), Fetches(self.graph, fetches)
         program = self._program(feeds.tensors, wanted.tensors, wanted.targets)
         if len(self._calls) >= _CALLS_KEPT:
             self._calls.clear()
-        call = self._calls[structure_key(fetches), *feed_dict] = feeds, program.run, wanted
+        call = self._calls[structure_key(fetches), *feed_dict] = feeds, program, wanted
         return call
 
-    def _program(self, *request: Any) -> _Program:
-        """`request` is the feeds, the fetches, the targets and, for a partial run, the nodes that have run."""
-        key = tuple(tuple(map(id, part)) for part in request)
+    def _program(
+        self,
+        feeds: Sequence[SymbolicTensor],
+        fetches: Sequence[SymbolicTensor],
+        targets: Sequence[Operation],
+        done: Collection[Operation] = (),
+    ) -> Runner:
+        key = tuple(tuple(map(id, part)) for part in (feeds, fetches, targets, done))
         if key not in self._programs:
-            self._programs[key] = _Program(self, *request, *[()] * (4 - len(request)))
+            self._programs[key] = _runner(prune(self.graph, feeds, fetches, targets, self.resources, done), self.resources)
         return self._programs[key]
 
     def _check_open(self) -> None:
@@ -217,7 +221,7 @@ class _PartialRun:
         ran = dict.fromkeys(filter(plan.is_always_alive, plan.nodes))
         kept = self._reused(ran, remaining, {*values, *later})
         program = self.session._program(list(values), [*wanted.tensors, *kept], wanted.targets, self.done)
-        results = program.run(list(values.values()), True)
+        results = program(list(values.values()))
         self.values = values | dict(zip(kept, results[len(wanted.tensors) :]))
         self.unfed, self.unfetched, self.done = later, remaining, self.done | ran
         return results[: len(wanted.tensors)]

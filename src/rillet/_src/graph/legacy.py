@@ -1,0 +1,81 @@
+"""The TensorFlow 1 forms of functions whose arguments or meaning changed in TensorFlow 2."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from rillet._src.core.conversion import convert_to_tensor
+from rillet._src.core.tensor import Tensor
+from rillet._src.ops import catalog, shaping
+
+
+def older(function: Callable[..., Any], parameters: str) -> Callable[..., Any]:
+    """`function` with these parameters, in this order. `old=new` is a renamed one, and `old=` one with no effect."""
+    targets = {old: new if renamed else old for old, renamed, new in (p.partition("=") for p in parameters.split())}
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = inspect.Signature([inspect.Parameter(name, kind, default=None) for name in targets])
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given: dict[str, Any] = {}
+        for name, value in signature.bind(*args, **kwargs).arguments.items():
+            if targets[name] and (value is not None or (name == targets[name] and not given)):
+                if targets[name] in given:
+                    raise ValueError(f"{function.__name__}: `{name}` is another name for `{targets[name]}`. Give one.")
+                given[targets[name]] = value
+        return function(**given)
+
+    call.__name__, call.__doc__ = function.__name__, function.__doc__
+    call.__signature__ = signature  # type: ignore[attr-defined]
+    return call
+
+
+def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
+    """Elements, or for a vector condition whole rows, of `x` or `y`. Without them, the indices of what is true."""
+    if (x is None) != (y is None):
+        raise ValueError("where: give both `x` and `y`, or neither.")
+    if x is None:
+        return catalog.require("Where")(condition, name=name)
+    return catalog.require("Select")(condition, x, y, name=name)
+
+
+def div(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Divides, rounding down for integers."""
+    x = convert_to_tensor(x, dtype_hint=getattr(y, "dtype", None))
+    return catalog.require("FloorDiv" if x.dtype.is_integer else "RealDiv")(x, y, name=name)
+
+
+class ResizeMethod:
+    BILINEAR, NEAREST_NEIGHBOR, BICUBIC, AREA = range(4)
+
+
+def _resizer(op_name: str) -> Callable[..., Tensor]:
+    def resize(
+        images: Any, size: Any, align_corners: bool = False, name: Any = None, half_pixel_centers: bool = False
+    ) -> Tensor:
+        """Resizes a batch of images. By default, and unlike in TensorFlow 2, pixels are placed by their corners."""
+        centered = {"half_pixel_centers": True} if half_pixel_centers else {}
+        return catalog.require(op_name)(images, size, align_corners=align_corners, name=name, **centered)
+
+    return resize
+
+
+_RESIZERS = [_resizer(f"Resize{kind}") for kind in ("Bilinear", "NearestNeighbor", "Bicubic", "Area")]
+resize_bilinear, resize_nearest_neighbor, resize_bicubic, resize_area = _RESIZERS
+
+
+def resize_images(
+    images: Any, size: Any, method: int = 0, align_corners: bool = False, preserve_aspect_ratio: bool = False,
+    name: str | None = None,
+) -> Tensor:  # fmt: skip
+    """Resizes one image or a batch, placing pixels by their corners."""
+    if preserve_aspect_ratio:
+        raise NotImplementedError("resize_images: `preserve_aspect_ratio` is supported only by `image.resize`.")
+    names = ["bilinear", "nearest", "bicubic", "area"]
+    if method not in (*range(4), *names):
+        raise ValueError(f"resize_images: `method` must be a `ResizeMethod`, but is {method!r}.")
+    resize, images = _RESIZERS[names.index(method) if method in names else method], convert_to_tensor(images)
+    if len(images.shape) == 3:
+        return shaping.squeeze(resize(shaping.expand_dims(images, 0), size, align_corners), 0, name)
+    return resize(images, size, align_corners, name)
