@@ -9,20 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from rillet._src.core import dtypes
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.errors import CancelledError, NotFoundError, invalid
 from rillet._src.core.kernels import Runner
 from rillet._src.core.specs import Array
-from rillet._src.files import access
 from rillet._src.graph.function import Function
 from rillet._src.graph.graph import Graph
-from rillet._src.graph.imported import ImportedOperation
 from rillet._src.graph.nodes import Operation, SymbolicTensor, default_session
 from rillet._src.graph.pruning import prune
 from rillet._src.graph.scopes import get_default_graph
 from rillet._src.graph.steps import Plan
-from rillet._src.graph.support import nested_nodes
 from rillet._src.ops.resources import Resources, current_resources
 from rillet._src.runtime.executable import Executable
 from rillet._src.runtime.feeding import Feeds, Fetches, structure_key
@@ -94,7 +90,9 @@ class Session:
     ) -> Runner:
         key = tuple(tuple(map(id, part)) for part in (feeds, fetches, targets, done))
         if key not in self._programs:
-            self._programs[key] = _runner(prune(self.graph, feeds, fetches, targets, self.resources, done), self.resources)
+            self._programs[key] = _runner(
+                prune(self.graph, feeds, fetches, targets, self.resources, done), self.resources
+            )
         return self._programs[key]
 
     def _check_open(self) -> None:
