@@ -189,6 +189,16 @@ def test_checks_of_dtypes_and_containers():
         tf.debugging.assert_proper_iterable("text")
 
 
+def test_variants_add_only_to_their_own_kind():
+    items = tf.raw_ops.TensorListFromTensor(tensor=[1.0, 2.0], element_shape=tf.zeros([0], tf.int32))
+    total = tf.raw_ops.TensorListStack(
+        input_handle=tf.add_n([items, items]), element_shape=-1, element_dtype=tf.float32
+    )
+    assert total.numpy().tolist() == [2, 4]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="cannot add a TensorList"):
+        tf.add_n([items, tf.raw_ops.OptionalNone()])
+
+
 def test_indexed_slices_keep_their_places():
     slices = tf.IndexedSlices(tf.constant([[3.0, 4.0]]), tf.constant([1]), tf.constant([2, 2]))
     for result, row in [

@@ -129,8 +129,18 @@ def _common_shape(inputs: list[Spec], shape: TensorShape = TensorShape(None)) ->
 
 
 @kernel("_AddVariants", "variant, variant -> variant", shape=lambda x, y: x)
-def _add_variants(x: Array, y: Array) -> Any:
-    return np.add(x, y, out=np.empty(x.shape, object))
+def _add_variants(x: Array, y: Array) -> Array:
+    """Adds the gradients of tensor lists and optionals, by their own `+`. `None` is the empty variant."""
+    total = np.empty(x.shape, object)
+    for index in np.ndindex(x.shape):
+        first, second = x[index], y[index]
+        if first is None or second is None:
+            total[index] = second if first is None else first
+        elif type(first) is type(second) and hasattr(first, "__add__"):
+            total[index] = first + second
+        else:
+            raise invalid(f"cannot add a {type(first).__name__} and a {type(second).__name__}.")
+    return total
 
 
 @composite("AddN", "N*T -> sum: T", T=(*NUMBERS, dtypes.variant), shape=_common_shape, widen=True)
