@@ -39,6 +39,7 @@ GLIMPSES = [
 CROWD = np.concatenate([floats(200, 4, low=0, high=1), np.zeros((2, 4), "float32")])
 SCORES = ints(202, high=1000).astype("float32") / 1000
 FEW, FEW_SCORES = CROWD[:20], SCORES[:20]
+ORDERED = np.sort(FEW.reshape(-1, 2, 2), 1).reshape(-1, 4)
 SELECTIONS = [
     (CROWD, SCORES, 300, 0.3, -1.0),
     (CROWD, SCORES, 7, 0.6, 0.5),
@@ -123,4 +124,49 @@ RECORDS = [
     ),
     Record("DrawBoundingBoxes", [Call(CANVAS, OUTLINES), Call(floats(1, 4, 4, 1, dtype="float16"), OUTLINES)]),
     Record("DrawBoundingBoxesV2", [Call(CANVAS, OUTLINES, floats(2, 4))], [Call(CANVAS, OUTLINES, floats(2, 1))]),
+    Record(
+        "image.resize",
+        [
+            *(Call(IMAGES, [3, 9], method) for method in ["bilinear", "nearest", "area", "gaussian", "lanczos3"]),
+            *(Call(IMAGES[0], [2, 3], method, antialias=True) for method in ["bilinear", "bicubic"]),
+            Call(BYTES, np.array([9, 9], "int32"), "bicubic", preserve_aspect_ratio=True),
+        ],
+        [Call(IMAGES, [2, 2], "cubic"), Call(IMAGES, [2.5, 2]), Call(floats(3, 3), [2, 2])],
+        gradient=False,
+    ),
+    Record("compat.v1.image.resize", [Call(IMAGES, [3, 9], method, True) for method in (0, 1, "bicubic")]),
+    Record("compat.v1.image.resize_image_with_pad", [Call(BYTES, 9, 8)]),
+    Record("image.resize_with_pad", [Call(IMAGES, 9, 8), Call(BYTES[0], 3, 11, "nearest")]),
+    Record("image.resize_with_crop_or_pad", [Call(IMAGES, 8, 4), Call(BYTES[0], 1, 9)], [Call(IMAGES, 0, 1)]),
+    Record(
+        "image.crop_to_bounding_box",
+        [Call(IMAGES, 1, 2, 3, 4), Call(BYTES[0], np.array(1, "int32"), 0, 3, 6)],
+        [Call(IMAGES, 3, 0, 3, 1), Call(IMAGES, -1, 0, 1, 1)],
+    ),
+    Record(
+        "image.pad_to_bounding_box", [Call(IMAGES, 1, 0, 8, 9), Call(BYTES[0], 0, 2, 4, 8)], [Call(IMAGES, 1, 0, 5, 7)]
+    ),
+    Record("image.central_crop", [Call(IMAGES, 0.5), Call(BYTES[0], 1.0)], [Call(IMAGES, 1.5)]),
+    Record("image.flip_left_right", [Call(IMAGES), Call(BYTES[0])], [Call(floats(2, 2))]),
+    Record("image.flip_up_down", [Call(IMAGES), Call(BYTES[0])]),
+    Record("image.transpose", [Call(IMAGES), Call(BYTES[0])]),
+    Record("image.rot90", [Call(IMAGES), Call(BYTES[0], -1), *(Call(BYTES, np.array(k, "int32")) for k in range(4))]),
+    Record("image.crop_and_resize", [Call(IMAGES, BOXES, OWNERS, [2, 3], extrapolation_value=1)]),
+    Record("image.extract_glimpse", [Call(IMAGES, [2, 2], [[0.0, 0.1], [0.2, 0.0]])], gradient=False),
+    Record("image.non_max_suppression", [Call(FEW, FEW_SCORES, 9)]),
+    Record("image.non_max_suppression_with_scores", [Call(FEW, FEW_SCORES, 9, soft_nms_sigma=0.5)], gradient=False),
+    Record(
+        "image.non_max_suppression_padded",
+        [Call(ORDERED, FEW_SCORES, 19, 0.2, pad_to_max_output_size=pad) for pad in (False, True)],
+    ),
+    Record("image.non_max_suppression_overlaps", [Call(floats(20, 20), FEW_SCORES, 9)]),
+    Record("image.combined_non_max_suppression", [Call(floats(2, 9, 1, 4), floats(2, 9, 3), 4, 10)], gradient=False),
+    Record("image.draw_bounding_boxes", [Call(CANVAS, OUTLINES, None)], gradient=False),
+    Record("image.stateless_random_crop", [Call(IMAGES, [1, 2, 3, 3], [4, 5])], [Call(IMAGES, [3, 2, 3, 3], [4, 5])]),
+    *(
+        Record(
+            f"image.stateless_random_flip_{way}", [Call(x, [seed, 2]) for x in (IMAGES, BYTES[0]) for seed in (1, 5)]
+        )
+        for way in ("left_right", "up_down")
+    ),
 ]

@@ -58,6 +58,13 @@ def wav(samples, width=2):
 SOUND = wav(ints(9, 2, dtype="int16", low=-32768, high=32768))
 TAGGED = SOUND[:36] + b"LIST\4\0\0\0INFO" + SOUND[36:]
 POWERS = floats(2, 3, 257, low=0, high=9)
+WAVES = floats(2, 37, low=-1, high=1)
+
+
+def round_trip(tf, signals, length, step):
+    window_fn = tf.signal.inverse_stft_window_fn(step)
+    return tf.signal.inverse_stft(tf.signal.stft(signals, length, step), length, step, window_fn=window_fn)
+
 
 RECORDS = [
     *(record for kind in ("fft", "ifft") for rank in SUFFIXES for record in complex_records(kind, rank)),
@@ -98,4 +105,54 @@ RECORDS = [
         ],
         [Call(POWERS, 16000, dct_coefficient_count=41), Call(POWERS, 0), Call(POWERS[0], 16000)],
     ),
+    Record("signal.rfft", [Call(WAVES), Call(WAVES, [64]), Call(WAVES, np.array([8], "int32")), Call([1, 2])]),
+    Record("signal.irfft", [Call(SPECTRA), Call(SPECTRA, [13]), Call(SPECTRA.astype(complex), [4])]),
+    Record("signal.rfft2d", [Call(SIGNALS), Call(SIGNALS, [6, 3])], [Call(floats(3))]),
+    Record("signal.irfft3d", [Call(SPECTRA), Call(SPECTRA, [4, 2, 11])]),
+    Record("signal.fftnd", [Call(SPECTRA, norm="ortho").gives(np.fft.fftn(SPECTRA, norm="ortho"))]),
+    Record("signal.irfftnd", [Call(SPECTRA, [6], norm="forward").gives(np.fft.irfft(SPECTRA, 6, norm="forward"))]),
+    Record(
+        "signal.frame",
+        [
+            Call(WAVES, 8, 3),
+            Call(WAVES, np.array(8, "int32"), 5, pad_end=True, pad_value=2),
+            Call(SIGNALS, 2, 3, pad_end=True, axis=-2),
+            Call(WAVES, 40, 3),
+            Call(ints(9, 2), 4, 2, axis=0),
+        ],
+        [Call(WAVES, [2], 1), Call(WAVES, 2, 0), Call(floats(), 1, 1)],
+    ),
+    Record("signal.overlap_and_add", [Call(SIGNALS, step) for step in (1, 4, 6)], [Call(floats(3), 1)]),
+    *(
+        Record(f"signal.{name}_window", [Call(1), Call(7), Call(np.array(8, "int32")), Call(8, False)])
+        for name in ("hann", "hamming")
+    ),
+    Record("signal.vorbis_window", [Call(8), Call(5)], [Call(8, "int32")]),
+    Record("signal.kaiser_window", [Call(8), Call(5, 3.0), Call(1)]),
+    Record("signal.kaiser_bessel_derived_window", [Call(8), Call(10, 3.0)]),
+    Record(
+        "signal.stft",
+        [Call(WAVES, 10, 4), Call(WAVES, np.array(10, "int32"), 4), Call(WAVES, 10, 4, 9, None, pad_end=True)],
+    ),
+    Record("signal.inverse_stft", [Call(SPECTRA, 7, 3), Call(SPECTRA, 10, 3, 8, None)]),
+    Record("signal.inverse_stft_window_fn", [Call(WAVES, 8, 3)], run=round_trip),
+    Record(
+        "signal.dct",
+        [
+            *(Call(SIGNALS, kind) for kind in (1, 2, 3, 4)),
+            *(Call(SIGNALS, kind, n, norm="ortho") for kind, n in [(2, 9), (3, 5), (4, None)]),
+        ],
+        [Call(SIGNALS, 5), Call(SIGNALS, 1, norm="ortho"), Call(SIGNALS, n=0)],
+    ),
+    Record("signal.idct", [Call(SIGNALS), Call(SIGNALS, 3, norm="ortho")]),
+    Record("signal.mdct", [Call(WAVES, 8), Call(WAVES, 12, None, True, "ortho")], [Call(WAVES, 6)]),
+    Record("signal.inverse_mdct", [Call(SIGNALS), Call(SIGNALS, None, "ortho")]),
+    Record(
+        "signal.linear_to_mel_weight_matrix",
+        [Call(), Call(8, np.array(33, "int32"), 16000, 0.0, 8000.0)],
+        [Call(upper_edge_hertz=4001.0), Call(0)],
+    ),
+    Record("signal.mfccs_from_log_mel_spectrograms", [Call(WAVES)]),
+    Record("signal.fftshift", [Call(SPECTRA), Call(SPECTRA, -1)]),
+    Record("signal.ifftshift", [Call(SPECTRA), Call(SPECTRA, [1, 2])]),
 ]

@@ -1,6 +1,7 @@
 """Shows the lazily loaded namespaces to editors and type checkers."""
 
 from rillet import (
+    audio,
     bitwise,
     compat,
     config,
@@ -8,10 +9,13 @@ from rillet import (
     dtypes,
     errors,
     graph_util,
+    image,
+    linalg,
     math,
     nest,
     nn,
     quantization,
     random,
+    signal,
     test,
 )

@@ -19,7 +19,7 @@ _FULL_SCALE = 32768
 @kernel("DecodeWav", "string -> audio: float32, sample_rate: int32", differentiable=False)
 def decode_wav(contents: Array, *, desired_channels: int = -1, desired_samples: int = -1) -> tuple[Array, int]:
     """The `[samples, channels]` of a 16-bit WAV file, in [-1, 1), and its sample rate."""
-    samples, rate = wav.decode(contents[()])
+    samples, rate = wav.decode(contents.item())
     if desired_channels not in (-1, samples.shape[1]):  # The last channel stands in for missing ones.
         samples = samples.take(np.arange(desired_channels), 1, mode="clip")
     audio = np.zeros((len(samples) if desired_samples == -1 else desired_samples, samples.shape[1]), np.float32)
@@ -81,8 +81,8 @@ def _audio_spectrogram_shape(input: Spec, *, window_size: int, stride: int, magn
     return channels, larger((samples - window_size) // stride + 1, 0), power_of_two_from(window_size) // 2 + 1
 
 
-def to_mel(hertz: Any) -> Any:
-    return 1127 * np.log1p(hertz / 700)
+def to_mel(hertz: Any, log1p: Any = np.log1p) -> Any:
+    return 1127 * log1p(hertz / 700)
 
 
 @lru_cache(16)
