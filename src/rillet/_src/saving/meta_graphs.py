@@ -83,6 +83,12 @@ def init_nodes(meta_graph: Any, namespace: Namespace) -> list[Operation]:
     return [node_named(namespace, name) for name in names]
 
 
+def model_init_nodes(meta_graph: Any, namespace: Namespace) -> list[Operation]:
+    """The init op or, for a model that no script will set up, the initializers of its tables."""
+    tables = collection_names(meta_graph, "table_initializer")
+    return init_nodes(meta_graph, namespace) or [node_named(namespace, name) for name in tables]
+
+
 def locate_assets(folder: ModelFolder, meta_graph: Any, namespace: Namespace) -> None:
     """Replaces each asset's path on the author's machine with its path here, before any node is decoded."""
     for asset in assets_of(meta_graph):
@@ -93,10 +99,10 @@ def locate_assets(folder: ModelFolder, meta_graph: Any, namespace: Namespace) ->
     namespace.graph.own_paths += folder.own_paths
 
 
-def restore_variables(folder: ModelFolder, meta_graph: Any, namespace: Namespace, resources: Resources) -> None:
+def restore_variables(prefix: str, meta_graph: Any, namespace: Namespace, resources: Resources) -> None:
     saver = meta_graph.saver_def
-    if saver.restore_op_name and (checkpoint_exists(folder.checkpoint) or variable_defs(meta_graph, "variables")):
-        feeds = {element(namespace, canonical(saver.filename_tensor_name)): folder.checkpoint}
+    if saver.restore_op_name and (checkpoint_exists(prefix) or variable_defs(meta_graph, "variables")):
+        feeds = {element(namespace, canonical(saver.filename_tensor_name)): prefix}
         run_once(namespace.graph, feeds, [node_named(namespace, saver.restore_op_name)], resources)
 
 

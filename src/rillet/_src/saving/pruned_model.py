@@ -72,11 +72,8 @@ class PrunedModel(AutoTrackable):
         self.asset_paths = [Asset(folder.asset_path(asset.filename)) for asset in assets_of(meta_graph)]
         saved = signatures_of(meta_graph)
         self.signatures = Signatures({key: LoadedFunction(partial(self._signature, key, saved[key])) for key in saved})
-        meta_graphs.restore_variables(folder, meta_graph, names, self._self_resources)
-        tables = [
-            meta_graphs.node_named(names, x) for x in meta_graphs.collection_names(meta_graph, "table_initializer")
-        ]
-        self._self_init_nodes = meta_graphs.init_nodes(meta_graph, names) or tables
+        meta_graphs.restore_variables(folder.checkpoint, meta_graph, names, self._self_resources)
+        self._self_init_nodes = meta_graphs.model_init_nodes(meta_graph, names)
         try:
             self.initializer()
         except NotFoundError:  # If ops are missing, name those of the signatures too.

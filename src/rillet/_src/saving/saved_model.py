@@ -42,6 +42,6 @@ def load_into_session(
     meta_graph = folder.meta_graph(tags)
     with sess.graph.as_default():
         namespace = meta_graphs.add_meta_graph(meta_graph, import_scope, clear_devices, input_map, folder)
-    meta_graphs.restore_variables(folder, meta_graph, namespace, sess.resources)
+    meta_graphs.restore_variables(folder.checkpoint, meta_graph, namespace, sess.resources)
     meta_graphs.run_once(sess.graph, {}, meta_graphs.init_nodes(meta_graph, namespace), sess.resources)
     return meta_graph
