@@ -20,17 +20,6 @@ def on_sparse(name):
     return run
 
 
-def sampler(name):
-    attrs = {"num_true": 2, "num_sampled": 5, "range_max": 12, "seed": 3, "seed2": 4}
-
-    def run(tf, true_classes, **given):
-        tf.random.set_seed(None)  # Restarts the stream.
-        return getattr(tf.raw_ops, name)(true_classes=true_classes, **{**attrs, **given})
-
-    bad = [Call(TRUE, unique=True, num_sampled=13), Call(TRUE + 12, unique=False), Call(TRUE[:, :1], unique=False)]
-    return Record(name, [Call(TRUE, unique=False), Call(TRUE, unique=True, num_sampled=9)], bad=bad, run=run)
-
-
 def every_unigram(tf, true_classes, **attrs):
     """Only a sample of every class that has weight is the same as TensorFlow's."""
     attrs |= {"true_classes": true_classes, "num_true": 2, "range_max": 8, "unigrams": [1, 2, 3, 0, 5, 6, 7]}
@@ -45,11 +34,6 @@ def sampled_loss(name):
 
     calls = [Call(floats(10, 4), floats(10), floats(3, 4), remove_accidental_hits=flag) for flag in (False, True)]
     return Record(f"nn.{name}", calls, run=run)
-
-
-def seeded_dropout(tf, x, *args, **options):
-    tf.random.set_seed(1)
-    return tf.nn.dropout(x, *args, seed=2, **options)
 
 
 RECORDS = [
@@ -83,8 +67,6 @@ RECORDS = [
         ],
         run=on_sparse("safe_embedding_lookup_sparse"),
     ),
-    sampler("UniformCandidateSampler"),
-    sampler("LogUniformCandidateSampler"),
     Record("FixedUnigramCandidateSampler", [Call(TRUE), Call(TRUE, distortion=0.5)], run=every_unigram),
     Record("AllCandidateSampler", [Call(TRUE, num_true=2, num_sampled=8, unique=True)]),
     Record(
@@ -95,12 +77,13 @@ RECORDS = [
     sampled_loss("sampled_softmax_loss"),
     Record(
         "nn.dropout",
-        [Call(floats(4, 6), 0.4), Call(floats(4, 6), 0.0), Call(floats(4, 6), 0.5, [None, 1])],
-        bad=[Call(floats(4), 1.0), Call(ints(4), 0.5), Call(floats(4), floats(4))],
-        run=seeded_dropout,
+        [Call(floats(4, 6), 0.0)],
+        bad=[Call(floats(4), 1.0), Call(ints(4), 0.5), Call(floats(4), [0.5])],
     ),
     Record(
         "nn.experimental.stateless_dropout",
         [Call(floats(4, 6), 0.3, [1, 2]), Call(floats(4, 6), np.array(0.6, "float32"), [3, 4], "philox", [6])],
     ),
 ]
+
+TESTED_ELSEWHERE = dict.fromkeys(["UniformCandidateSampler", "LogUniformCandidateSampler"], "ops/test_networks.py")

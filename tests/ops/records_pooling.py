@@ -165,6 +165,7 @@ RECORDS = [
         ],
         bad=[Call(floats(2, 2), 1, 1, "SAME"), Call(IMAGES, [1, 2, 3], 1, "SAME")],
     ),
+    Record("nn.max_pool2d", [Call(floats(2, 2, 3, 6), [1, 1, 1, 3], [1, 1, 1, 3], "VALID")]),
     Record("nn.avg_pool1d", [Call(SEQUENCES, [1, 3, 1], [2], "SAME")]),
     Record(
         "nn.pool",

@@ -72,7 +72,7 @@ RECORDS = [
         "CTCLoss",
         [
             *(Call(LOGITS, INDICES, VALUES, LENGTHS, **attrs) for attrs in LOSS_OPTIONS),
-            Call(LOGITS.astype("float64"), INDICES[:5], VALUES[:5], LENGTHS),
+            Call(LOGITS.astype("float64"), INDICES[1:], VALUES[1:], LENGTHS),
             Call(LOGITS, INDICES, VALUES, SHORT, ignore_longer_outputs_than_inputs=True),
             Call(LOGITS, INDICES, VALUES, COUNTS),
         ],
@@ -109,7 +109,7 @@ RECORDS = [
             Call(LOGITS, SHORT, beam_width=1, top_paths=1, merge_repeated=False),
             *(
                 Call(
-                    floats(20, 8, 5, dtype="float64"),
+                    floats(20, 8, 5),
                     ints(8, low=10, high=21),
                     beam_width=width,
                     top_paths=width,

@@ -56,6 +56,11 @@ def _pool(
         ksize, strides = windows.with_height(ksize, first), windows.with_height(strides, first)
         image = shaping.expand_dims(input, 1 + first)
         return shaping.squeeze(_pool(kind, 2, image, ksize, strides, padding, data_format, name), [1 + first])
+    if kind == "MAX" and count == 2 and not first and ksize[:3] == strides[:3] == (1, 1, 1) and ksize[3] > 1:
+        # Pooling across channels. They trade places with the columns.
+        window, steps = (1, 1, ksize[3], 1), (1, 1, strides[3], 1)
+        pooled = _pool(kind, 2, shaping.transpose(input, [0, 1, 3, 2]), window, steps, padding, None, name)
+        return shaping.transpose(pooled, [0, 1, 3, 2])
     if count == 2:
         op, formats = kernels.max_pool if kind == "MAX" else kernels.avg_pool, windows.FORMATS_2D
     else:
