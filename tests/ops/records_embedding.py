@@ -6,6 +6,7 @@ IDS = ints(4, 3, high=8)
 WHERE = np.array([[0, 0], [0, 1], [0, 2], [2, 1], [3, 0]])
 VALUES, WEIGHTS = np.array([1, 7, 1, 4, 0]), floats(5, low=0.5)
 UNSAFE, SIGNED = np.array([1, -1, 6, 4, -1]), WEIGHTS * np.array([1, 1, -1, 1, 1], "float32")
+SCORES, BEST = np.float32([[1, 5, 3], [4, 2, 6]]), np.int32([[1, 2], [2, 0]])
 COMBINERS = ["sum", "mean", "sqrtn"]
 TRUE = ints(3, 2, high=8, dtype="int64")
 SAMPLE = (np.array([TRUE[0, 0], 9, 8]), floats(3, 2, low=0.1), floats(3, low=0.1))
@@ -73,6 +74,20 @@ RECORDS = [
         "ComputeAccidentalHits",
         [Call(TRUE, np.array([*TRUE[1:, 1], 9, TRUE[0, 0]]), num_true=2), Call(TRUE, np.array([9]), num_true=2)],
     ),
+    Record(
+        "ApproxTopK",
+        [  # TensorFlow has no CPU kernel for it.
+            Call(SCORES, k=2).gives(SCORES[[[0, 0], [1, 1]], BEST], BEST),
+            Call(SCORES, k=1, reduction_dimension=0, is_max_k=False).gives(SCORES.min(0)[None], np.int32([[0, 1, 0]])),
+        ],
+        bad=[Call(SCORES, k=4), Call(SCORES, k=1, reduction_dimension=2)],
+    ),
+    Record(
+        "IsotonicRegression",
+        [Call(floats(3, 8)), Call(floats(2, 0)), Call(ints(9, dtype="int8", high=3))],
+        bad=[Call(floats())],
+    ),
+    Record("nn.isotonic_regression", [Call(floats(6, 2), False, 0), Call(ints(5))]),
     sampled_loss("nce_loss"),
     sampled_loss("sampled_softmax_loss"),
     Record(

@@ -72,7 +72,7 @@ RECORDS = [
         "CTCLoss",
         [
             *(Call(LOGITS, INDICES, VALUES, LENGTHS, **attrs) for attrs in LOSS_OPTIONS),
-            Call(LOGITS.astype("float64"), INDICES[1:], VALUES[1:], LENGTHS),
+            Call(LOGITS * 10, INDICES[1:], VALUES[1:], LENGTHS),
             Call(LOGITS, INDICES, VALUES, SHORT, ignore_longer_outputs_than_inputs=True),
             Call(LOGITS, INDICES, VALUES, COUNTS),
         ],

@@ -77,6 +77,7 @@ from rillet._src.ops.pooling import (
     max_pool_with_argmax,
     pool,
 )
+from rillet._src.ops.ranking import approx_max_k, approx_min_k, isotonic_regression
 from rillet._src.ops.rearranging import depth_to_space, space_to_depth
 from rillet._src.ops.rearranging import space_to_batch_nd as space_to_batch
 from rillet._src.ops.reductions import zero_fraction

@@ -1,5 +1,11 @@
 """Random numbers."""
 
+from rillet._src.ops.candidates import (
+    all_candidate_sampler,
+    fixed_unigram_candidate_sampler,
+    log_uniform_candidate_sampler,
+    uniform_candidate_sampler,
+)
 from rillet._src.ops.random import (
     fold_in,
     normal,

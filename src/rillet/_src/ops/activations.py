@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -232,8 +233,8 @@ def _log_softmax_gradient(grad: Tensor, output: Tensor, logits: Tensor) -> Tenso
 
 
 def _small_softmax(logits: Array) -> Array:
-    weights = np.exp(logits - np.maximum.reduce(logits, -1, None, None, True))
-    weights /= np.add.reduce(weights, -1, None, None, True)
+    weights = np.exp(logits - np.maximum.reduce(logits, -1, keepdims=True))
+    weights /= np.add.reduce(weights, -1, keepdims=True)
     return weights
 
 
@@ -242,11 +243,11 @@ def _along(op: Op, logits: Any, axis: Any, name: str | None) -> Tensor:
     if axis is None or (type(axis) is int and axis == -1):
         return op(logits, name=name)
     logits = convert_to_tensor(logits)
-    swap = _swapper(logits, axis)
+    swap = swapper(logits, axis)
     return swap(op(swap(logits), name=name))
 
 
-def _swapper(x: Tensor, axis: Any) -> Callable[[Tensor], Tensor]:
+def swapper(x: Tensor, axis: Any) -> Callable[[Tensor], Tensor]:
     """A function that exchanges `axis` with the last one."""
     order = list(range(len(x.shape)))
     axis = normalize_axis(basic.static_value(axis), len(order))
@@ -317,5 +318,5 @@ def bias_add(value: Any, bias: Any, data_format: str | None = None, name: str | 
     if data_format is None and _is_small(value) and type(bias) is EagerTensor and bias.dtype is value.dtype:
         shape = value.array.shape
         if len(shape) > 1 and bias.array.shape == shape[-1:]:
-            return EagerTensor(QUIET.copy().run(np.add, value.array, bias.array), value.dtype)
+            return EagerTensor(QUIET.copy().run(operator.add, value.array, bias.array), value.dtype)
     return bias_add_op(value, bias, data_format="NCHW" if data_format else "NHWC", name=name)

@@ -33,7 +33,7 @@ from rillet._src.ops import (
 Sample: TypeAlias = tuple[Tensor, Tensor, Tensor]
 
 _SAMPLER = "int64 -> sampled_candidates: int64, true_expected_count: float32, sampled_expected_count: float32"
-_BLOCKS_PER_CALL = 512  # TensorFlow's, so that a seeded sampler gives its numbers on later calls too.
+_BLOCKS_EACH = 512  # TensorFlow's, so that a seeded sampler gives its numbers on later calls too.
 
 
 def _true_shape(true_classes: Spec, num_true: int) -> Shape:
@@ -58,7 +58,7 @@ def _sample(
     """Candidates, and how often each true class and each candidate is expected among the tries that they took."""
     if ((true_classes < 0) | (true_classes >= classes)).any():
         raise invalid(f"`true_classes` must be in [0, {classes}), but is {true_classes}.")
-    start = random_seeds.next_key_counter(*seeds, user, lambda: _BLOCKS_PER_CALL, stride=1)
+    start = random_seeds.next_key_counter(*seeds, user, lambda: count, stride=_BLOCKS_EACH)
     key, low, high = (word for tensor in start for word in tensor.array.tolist())
     drawn, places = pick(philox.Draw(key, low, high, count)), np.arange(count)
     while unique and len(places := np.sort(np.unique(drawn, return_index=True)[1])[:count]) < count:

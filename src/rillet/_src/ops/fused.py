@@ -42,10 +42,11 @@ def resize_pad_conv2d(
 def _epilogue(
     x: Tensor, args: list[Tensor], fused_ops: Strs, data_format: str, epsilon: float, leakyrelu_alpha: float
 ) -> Tensor:
+    inference = {"epsilon": epsilon, "data_format": data_format, "is_training": False}
     # Each step, with the number of `args` that it takes.
     steps: dict[str, tuple[int, Callable[..., Tensor]]] = {
         "BiasAdd": (1, lambda x, bias: activations.bias_add(x, bias, data_format)),
-        "FusedBatchNorm": (4, lambda *inputs: normalization.fused_batch_norm(*inputs, epsilon, data_format, False)[0]),
+        "FusedBatchNorm": (4, lambda *inputs: normalization.fused_batch_norm_v3(*inputs, **inference)[0]),
         "Add": (1, lambda x, other: x + other),
         "Relu": (0, activations.relu),
         "Relu6": (0, activations.relu6),

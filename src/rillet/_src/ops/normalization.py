@@ -168,7 +168,7 @@ def fused_batch_norm(
     """The normalised batch, and the new running mean and variance."""
     if (not is_training or exponential_avg_factor != 1) and (mean is None or variance is None):
         raise ValueError("fused_batch_norm: `mean` and `variance` are needed for inference and for a moving average.")
-    statistics = [[] if vector is None else vector for vector in (mean, variance)]
+    statistics: list[Any] = [[] if vector is None else vector for vector in (mean, variance)]
     return fused_batch_norm_v3(
         x, scale, offset, *statistics, epsilon=epsilon, exponential_avg_factor=exponential_avg_factor,
         data_format=data_format, is_training=is_training, name=name,

@@ -337,7 +337,8 @@ def round_trip_grad(
     gradients: Tensor, input: Tensor, input_min: Tensor, input_max: Tensor, *, axis: int = -1
 ) -> tuple[Tensor, ...]:
     """As in TensorFlow, the ends of the range get no gradient."""
-    inside, low, high = _beyond(gradients, input, *_ranges(input, input_min, input_max, axis), axis)
+    low, high = _ranges(input, input_min, input_max, axis)
+    inside, low, high = _beyond(gradients, input, low, high, axis)
     return inside, creation.zeros_like(low), creation.zeros_like(high)
 
 

@@ -187,7 +187,7 @@ def padding_attributes(padding: Any) -> dict[str, Any]:
     """The attributes for a public `padding`: a name, or a pair of sizes for each axis."""
     if isinstance(padding, str | bytes):
         return {"padding": padding}
-    if not np.iterable(padding) or not all(np.iterable(pair) and len(pair) == 2 for pair in padding):
+    if not np.iterable(padding) or not all(np.shape(pair) == (2,) for pair in padding):
         raise ValueError(f"`padding` must be 'SAME', 'VALID' or a pair of sizes for each axis, but is {padding!r}.")
     return {"padding": "EXPLICIT", "explicit_paddings": tuple(size for pair in padding for size in pair)}
 
