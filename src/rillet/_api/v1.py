@@ -1,5 +1,7 @@
 """The names that `compat.v1` has and `rillet` does not."""
 
+import typing as _typing
+
 from rillet._src.autodiff import graphs as _graphs
 from rillet._src.core.shapes import Dimension
 from rillet._src.graph import legacy as _legacy
@@ -80,12 +82,13 @@ from rillet.random import shuffle as random_shuffle
 from rillet.random import truncated_normal
 from rillet.random import uniform as random_uniform
 
-expand_dims = _legacy.older(_shaping.expand_dims, "input axis name dim=axis")
-pad = _legacy.older(_joining.pad, "tensor paddings mode name constant_values")
-shape = _legacy.older(_shaping.shape, "input name out_type")
-size = _legacy.older(_shaping.size, "input name out_type")
-squeeze = _legacy.older(_shaping.squeeze, "input axis name squeeze_dims=axis")
-gradients = _legacy.older(
+_Function = _typing.Callable[..., _typing.Any]
+expand_dims: _Function = _legacy.older(_shaping.expand_dims, "input axis name dim=axis")
+pad: _Function = _legacy.older(_joining.pad, "tensor paddings mode name constant_values")
+shape: _Function = _legacy.older(_shaping.shape, "input name out_type")
+size: _Function = _legacy.older(_shaping.size, "input name out_type")
+squeeze: _Function = _legacy.older(_shaping.squeeze, "input axis name squeeze_dims=axis")
+gradients: _Function = _legacy.older(
     _graphs.gradients,
     "ys xs grad_ys name colocate_gradients_with_ops= gate_gradients aggregation_method stop_gradients "
     "unconnected_gradients",

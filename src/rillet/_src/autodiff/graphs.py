@@ -103,7 +103,7 @@ class _Path:
     def _step(self, node: Operation) -> Step:
         inputs, outputs = ([self.value(tensor) for tensor in side] for side in (node.inputs, node.outputs))
         if role(node) == "Switch":
-            return functools.partial(_switch_gradient, *inputs), inputs[:1], None, outputs
+            return functools.partial(_switch_gradient, inputs[0], inputs[1]), inputs[:1], None, outputs
         if role(node) == "Merge":
             return functools.partial(self._merge_gradient, node), inputs, None, outputs
         return node.definition, inputs, node.attrs, outputs

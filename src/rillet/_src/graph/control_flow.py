@@ -21,7 +21,7 @@ from rillet._src.ops.variable import variables_of, watch_variables
 Thunk = Callable[[], Any]
 
 
-def _sharing_captures(functions: Sequence[Function]) -> tuple[list[Function], list[Tensor]]:
+def sharing_captures(functions: Sequence[Function]) -> tuple[list[Function], list[Tensor]]:
     """The functions, each with an input for every tensor that any of them captures, and those tensors."""
     captures = list({id(tensor): tensor for function in functions for tensor in function.captures}.values())
     watch_variables(variables_of(captures))
@@ -75,7 +75,7 @@ def branch(selector: Tensor, thunks: Sequence[Thunk], is_case: bool, name: str) 
             raise TypeError(
                 f"{name}: all branches must give the same dtypes, but give {_kinds(results[0])} and {_kinds(result)}."
             )
-    branches, captures = _sharing_captures(traced)
+    branches, captures = sharing_captures(traced)
     op, attrs = branch_op(branches, [selector, *captures], is_case)
     return fill_outputs(results[0], execute(op, [selector, *captures], attrs, name))
 
@@ -153,9 +153,7 @@ def loop(
         if all(new is old for new, old in zip(kept, specs)):
             break
         specs = kept
-    (test, step), captures = _sharing_captures(
-        [trace(lambda *x: [_predicate(cond(*x))], specs, f"{name}_cond"), traced]
-    )
+    (test, step), captures = sharing_captures([trace(lambda *x: [_predicate(cond(*x))], specs, f"{name}_cond"), traced])
     step = Function(step.name, step.graph, step.inputs, step.outputs + step.inputs[len(inputs) :], step.effects)
     op, attrs = loop_op(test, step)
     return execute(op, [*inputs, *captures], attrs, name)[: len(inputs)]

@@ -14,6 +14,7 @@ from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array, Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
+from rillet._src.core.text import as_text
 from rillet._src.graph.devices import merge_devices
 from rillet._src.graph.inference import infer
 from rillet._src.graph.nodes import Operation, SymbolicTensor
@@ -170,28 +171,28 @@ class Graph(Context):
         return list(self.nodes)
 
     def get_operation_by_name(self, name: str) -> Operation:
-        if isinstance(name, str) and ":" in name:
-            raise KeyError(f"{name!r} names a tensor, not an operation.")
-        return self.as_graph_element(_text(name), allow_tensor=False)
+        return self.as_graph_element(as_text(name), allow_tensor=False)
 
     def get_tensor_by_name(self, name: str) -> SymbolicTensor:
-        return self.as_graph_element(_text(name), allow_operation=False)
+        return self.as_graph_element(as_text(name), allow_operation=False)
 
     def as_graph_element(self, obj: Any, allow_tensor: bool = True, allow_operation: bool = True) -> Any:
         """The tensor or node of this graph that `obj` is, names or stands for."""
-        element = self._named(obj) if isinstance(obj, str | bytes) else _element(obj)
         wanted = " or ".join(["a tensor"] * allow_tensor + ["an operation"] * allow_operation)
-        is_tensor, is_node = isinstance(element, SymbolicTensor), isinstance(element, Operation)
-        if not (is_tensor and allow_tensor) and not (is_node and allow_operation):
-            if isinstance(obj, str | bytes):
-                raise ValueError(f"{obj!r} does not name {wanted}. A tensor's name has the form 'operation:index'.")
+        if isinstance(obj, str | bytes):
+            name = as_text(obj)
+            if not (allow_tensor if ":" in name else allow_operation):
+                raise ValueError(f"{name!r} does not name {wanted}. A tensor's name has the form 'operation:index'.")
+            return self._named(name)
+        element = _element(obj)
+        if not isinstance(element, (SymbolicTensor,) * allow_tensor + (Operation,) * allow_operation):
             raise TypeError(f"Cannot use {obj!r}, of type {type(obj).__name__}, as {wanted} of a graph.")
         if element.graph is not self:
             raise ValueError(f"{element!r} belongs to another graph.")
         return element
 
-    def _named(self, name: str | bytes) -> Operation | SymbolicTensor:
-        node_name, colon, index = (name if isinstance(name, str) else name.decode()).partition(":")
+    def _named(self, name: str) -> Operation | SymbolicTensor:
+        node_name, colon, index = name.partition(":")
         if colon and not index.isdecimal():
             raise ValueError(f"{name!r} is not a valid name. A tensor's name has the form 'operation:index'.")
         node = self.find(node_name)
@@ -304,9 +305,3 @@ class Graph(Context):
 
 def _element(obj: Any) -> Any:
     return obj._as_graph_element() if hasattr(obj, "_as_graph_element") else obj
-
-
-def _text(name: Any) -> str | bytes:
-    if not isinstance(name, str | bytes):
-        raise TypeError(f"A name must be a string, but got {name!r}.")
-    return name

@@ -14,15 +14,17 @@ from rillet._src.core.errors import NotFoundError, UnimplementedError, invalid
 from rillet._src.core.op import Op
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import Spec, dims_of
+from rillet._src.core.text import as_text
 from rillet._src.graph import safety
 from rillet._src.graph.function import Function
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.imported import Namespace, canonical
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.graph.ordering import postorder
+from rillet._src.graph.pruning import prune
 from rillet._src.graph.scopes import get_default_graph
 from rillet._src.graph.support import require_supported, unchecked_nodes
-from rillet._src.ops import basic
+from rillet._src.ops import basic, catalog
 from rillet._src.ops.resources import Resources
 
 PRODUCER = 2000  # The GraphDef version that rillet writes, and assumes for a library on its own.
@@ -34,7 +36,7 @@ class ImportedFunction(Function):
     library: Library
 
     @property
-    def nodes(self) -> list[Operation]:  # type: ignore[override]
+    def nodes(self) -> list[Operation]:
         if "nodes" not in vars(self):
             nodes = unchecked_nodes(self)
             require_supported(nodes)
@@ -42,7 +44,7 @@ class ImportedFunction(Function):
         return vars(self)["nodes"]
 
     @property
-    def stateful(self) -> bool:  # type: ignore[override]
+    def stateful(self) -> bool:
         if "stateful" not in vars(self):
             vars(self)["stateful"] = any(node.definition.stateful for node in unchecked_nodes(self))
         return vars(self)["stateful"]
@@ -164,8 +166,8 @@ def import_graph_def(
     graph_def = protos.GraphDef.FromString(protos.adopt(protos.GraphDef, graph_def).SerializeToString())
     if producer_op_list is not None:
         _strip_defaults(graph_def, producer_op_list)
-    mapped = {canonical(_name(key)): value for key, value in (input_map or {}).items()}
-    wanted = None if return_elements is None else [_name(element) for element in return_elements]
+    mapped = {canonical(as_text(key)): value for key, value in (input_map or {}).items()}
+    wanted = None if return_elements is None else [as_text(element) for element in return_elements]
     graph = get_default_graph()
     if wanted and graph.runs_in_order:
         return _call(graph_def, mapped, wanted)
@@ -202,12 +204,6 @@ def add_nodes(
     return namespace
 
 
-def _name(value: Any) -> str:
-    if not isinstance(value, str | bytes):
-        raise TypeError(f"The name of a tensor or operation must be a string, but got {value!r}.")
-    return value if isinstance(value, str) else value.decode()
-
-
 def _element(namespace: Namespace, name: str, argument: str) -> Any:
     try:
         return namespace.tensor(name) if ":" in name else namespace.nodes[name.removeprefix("^")]
@@ -233,8 +229,6 @@ def _converted(value: Any, replaced: SymbolicTensor) -> Any:
 
 def _call(graph_def: Any, mapped: Mapping[str, Any], wanted: Sequence[str]) -> list[Any]:
     """Adds just what `wanted` needs to the function being traced, with control flow converted."""
-    from rillet._src.graph.pruning import prune
-
     namespace = add_nodes(Graph(), graph_def)
     feeds = {_element(namespace, key, "input_map"): value for key, value in mapped.items() if key[0] != "^"}
     elements = [_element(namespace, text, "return_elements") for text in wanted]
@@ -247,8 +241,6 @@ def _call(graph_def: Any, mapped: Mapping[str, Any], wanted: Sequence[str]) -> l
 
 def _strip_defaults(graph_def: Any, op_list: Any) -> None:
     """Drops the attributes that have their writer's default value and that rillet does not know."""
-    from rillet._src.ops import catalog
-
     defaults = {
         op.name: {attr.name: attr.default_value for attr in op.attr if attr.HasField("default_value")}
         for op in protos.adopt(protos.OpList, op_list).op

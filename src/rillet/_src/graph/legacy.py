@@ -66,7 +66,7 @@ resize_bilinear, resize_nearest_neighbor, resize_bicubic, resize_area = _RESIZER
 
 
 def resize_images(
-    images: Any, size: Any, method: int = 0, align_corners: bool = False, preserve_aspect_ratio: bool = False,
+    images: Any, size: Any, method: Any = 0, align_corners: bool = False, preserve_aspect_ratio: bool = False,
     name: str | None = None,
 ) -> Tensor:  # fmt: skip
     """Resizes one image or a batch, placing pixels by their corners."""

@@ -22,14 +22,15 @@ from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import Tensor, boxed
 from rillet._src.graph.array_lists import use_lists
-from rillet._src.graph.function import FuncGraph, Function, order_effects, plain_spec
+from rillet._src.graph.control_flow import branch_op, loop_op, sharing_captures
+from rillet._src.graph.function import FuncGraph, Function, plain_spec
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.graph.ordering import postorder
 from rillet._src.graph.safety import confine
 from rillet._src.graph.steps import Guard, Kind, Loop, Plan, Source, Step, is_constant
 from rillet._src.graph.support import require_supported
-from rillet._src.ops import calls, catalog, variables
+from rillet._src.ops import catalog, variables
 from rillet._src.ops.references import ReferenceOp
 from rillet._src.ops.resources import ANONYMOUS, Resources
 
@@ -150,6 +151,7 @@ class _Scope:
             scope = scope.parent
         if scope and source in scope.values:
             return scope.values[source]
+        value: Tensor
         if constant and source.dtype is not dtypes.resource:
             value = self.graph.add_node(source.op.definition, (), source.op.attrs, None, source.op.name).outputs[0]
         elif constant or (isinstance(source, SymbolicTensor) and _makes_resource(source.op)):
@@ -313,28 +315,22 @@ class _Scope:
         inside = Counter(source for step in steps for source in step.reads())
         self._uses.subtract(inside)
         escaping = [source for step in steps for source in step.outputs if self._uses[source] > 0]
+        escaping = [source for source in escaping if not _is_rebuilt(source)]
         condition = self.value(predicate)
         scopes = [_Scope(self.shared, self, "branch", self.assumed | {predicate: taken}) for taken in (True, False)]
         for scope in scopes:
             with using(scope.graph):
                 scope.run(steps, escaping)
-        pairs = {source: [scope.values.get(source) for scope in scopes] for source in escaping}
-        pairs = {s: pair for s, pair in pairs.items() if not _is_rebuilt(s) and any(x is not None for x in pair)}
-        results = [
-            [
-                scope.graph.own(_filler(scope.graph, pair[1 - i]) if pair[i] is None else pair[i])
-                for pair in pairs.values()
-            ]
+        found = {source: [scope.values.get(source) for scope in scopes] for source in escaping}
+        found = {source: pair for source, pair in found.items() if any(x is not None for x in pair)}
+        functions = [
+            scope.graph.finish([], [_given_or_filler(scope.graph, pair[i], pair[1 - i]) for pair in found.values()])
             for i, scope in enumerate(scopes)
         ]
-        (then_branch, else_branch), inputs = _sharing_captures([scope.graph for scope in scopes], [[], []], results)
-        stateful = then_branch.stateful or else_branch.stateful
-        if pairs or stateful:
-            op = calls.stateful_if if stateful else calls.stateless_if
-            types = tuple(tensor.dtype for tensor in then_branch.outputs)
-            self.values |= zip(
-                pairs, op(condition, inputs, Tout=types, then_branch=then_branch, else_branch=else_branch)
-            )
+        if found or any(function.stateful for function in functions):
+            branches, captures = sharing_captures(functions)
+            op, attrs = branch_op(branches, [condition, *captures], is_case=False)
+            self.values |= zip(found, execute(op, [condition, *captures], attrs))
             self._reads = {}
 
     def _loop(self, loop: Loop) -> None:
@@ -349,19 +345,18 @@ class _Scope:
         initial = [self.graph.own(self.value(source)) for source in loop.initial]
         # Loop variables may change their shapes, so a body has to accept any.
         specs = [Spec(x.dtype, () if x.dtype is dtypes.resource else None) for x in initial]
-        graphs, arguments, results = [], [], []
+        functions = []
         for name, steps, ends in ("condition", testing, [loop.condition]), ("body", body, loop.next):
             scope = _Scope(self.shared, self, name)
-            arguments.append([scope.graph.placeholder(spec, "input") for spec in specs])
-            scope.values = dict(zip(loop.outputs, arguments[-1]))
+            arguments = [scope.graph.placeholder(spec, "input") for spec in specs]
+            scope.values = dict(zip(loop.outputs, arguments))
             with using(scope.graph):
                 scope.run(steps, ends)
-            graphs.append(scope.graph)
-            results.append([scope.graph.own(scope.values[end]) for end in ends])
-        (condition, step_function), invariants = _sharing_captures(graphs, arguments, results)
+            functions.append(scope.graph.finish(arguments, [scope.values[end] for end in ends]))
+        (test, step_function), invariants = sharing_captures(functions)
         step_function.outputs += step_function.inputs[len(initial) :]
-        op = calls.stateful_while if condition.stateful or step_function.stateful else calls.stateless_while
-        self.values |= zip(loop.outputs, op([*initial, *invariants], cond=condition, body=step_function))
+        op, attrs = loop_op(test, step_function)
+        self.values |= zip(loop.outputs, execute(op, [*initial, *invariants], attrs))
         self._reads = {}
 
 
@@ -370,20 +365,10 @@ def _is_rebuilt(source: Source) -> bool:
     return isinstance(source, SymbolicTensor) and (is_constant(source) or _makes_resource(source.op))
 
 
-def _sharing_captures(
-    graphs: Sequence[FuncGraph], arguments: Sequence[list[SymbolicTensor]], results: Sequence[list[SymbolicTensor]]
-) -> tuple[list[Function], list[Tensor]]:
-    """Functions that all end their inputs with the same outer tensors, and those tensors."""
-    outer = list({key: tensor for graph in graphs for key, (tensor, _) in graph.captured.items()}.values())
-    functions = []
-    for graph, own, outputs in zip(graphs, arguments, results):
-        inputs = [*own, *map(graph.own, outer)]
-        functions.append(Function(graph.name, graph, inputs, outputs, order_effects(graph.nodes)))
-    return functions, outer
-
-
-def _filler(graph: Graph, other: Tensor) -> Tensor:
-    """What a branch returns for a value that only the other computes. Nothing reads it."""
+def _given_or_filler(graph: Graph, given: Tensor | None, other: Any) -> Tensor:
+    """A branch must return something for a value that only the other computes. Nothing reads it."""
+    if given is not None:
+        return given
     dtype: DType = other.dtype
     if dtype.numpy.kind == "O":
         return graph.constant(boxed(b"" if dtype is dtypes.string else None), dtype)

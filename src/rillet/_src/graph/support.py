@@ -67,7 +67,7 @@ def nested_nodes(nodes: Iterable[Operation]) -> list[Operation]:
 
 def unchecked_nodes(function: Function) -> list[Operation]:
     """`function.nodes`, even if some cannot run."""
-    return vars(function)["nodes"] if "nodes" in vars(function) else Function.nodes.func(function)
+    return vars(function)["nodes"] if "nodes" in vars(function) else vars(Function)["nodes"].func(function)
 
 
 def require_supported(nodes: Iterable[Operation]) -> None:

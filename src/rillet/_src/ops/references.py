@@ -27,7 +27,7 @@ class ReferenceOp(Op):
 
     def __init__(self, name: str, signature: str, function: Callable[..., Any], **options: Any) -> None:
         self.body: Callable[..., Any] = options.pop("body", function)
-        defaults = {"shape": _first, "stateful": True, "differentiable": False}
+        defaults: dict[str, Any] = {"shape": _first, "stateful": True, "differentiable": False}
         super().__init__(name, signature, function, composite=True, **defaults | options)
 
     def expand(self, inputs: Sequence[Tensor], attrs: Attrs) -> list[Tensor]:

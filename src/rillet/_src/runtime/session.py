@@ -205,7 +205,8 @@ class _PartialRun:
         if not self.unfed and not self.unfetched:
             raise invalid("This partial run has ended: all of it was fed and fetched.")
         asked = dict.fromkeys([*wanted.tensors, *wanted.targets])
-        for verb, given, allowed in ("fed", fed, self.unfed), ("fetched", asked, self.unfetched):
+        checks: Any = ("fed", fed, self.unfed), ("fetched", asked, self.unfetched)
+        for verb, given, allowed in checks:
             for element in given:
                 if element not in allowed:
                     raise invalid(f"{element.name!r} has been {verb} already, or was not in `partial_run_setup`.")

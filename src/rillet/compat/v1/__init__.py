@@ -1,5 +1,7 @@
 """TensorFlow 1's API: graphs and sessions. Any name that it does not define is the one in `rillet`."""
 
+# The second import replaces some names of the first on purpose.
+# mypy: disable-error-code="assignment, no-redef"
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
