@@ -100,14 +100,14 @@ def test_matmul(slopes, flip_a, flip_b, of_a, of_b):
 
 def test_an_op_without_a_gradient_is_named_only_if_it_is_reached(slopes):
     def both(x):
-        return 2 * x, tf.raw_ops.HSVToRGB(images=x) + tf.raw_ops.AdjustHue(images=x, delta=0.1)
+        return 2 * x, tf.raw_ops.IgammaGradA(a=x, x=x)
 
-    with pytest.raises(LookupError, match="has no gradient"):
-        slopes(both, np.ones((1, 1, 3), "float32"))
-    x = tf.Variable(np.ones((1, 1, 3), "float32"))
+    with pytest.raises(LookupError, match="IgammaGradA has no gradient"):
+        slopes(both, 1.0)
+    x = tf.Variable(1.0)
     with tf.GradientTape() as tape:
         y, _ = tf.function(both)(x)
-    assert tape.gradient(y, x).numpy().tolist() == [[[2, 2, 2]]]
+    assert tape.gradient(y, x) == 2
 
 
 def test_what_is_watched(run):

@@ -128,12 +128,12 @@ def _branches_gradient(step: Step, grads: Gradients, wanted: Sequence[bool]) -> 
         return [None if not used else zeros_like(x) if grad is None else dense(grad) for used, grad, x in triples]
 
     thunks = [partial(gradients, *part) for part in parts]
-    choose = (
-        partial(control_flow.switch_case, inputs[0], thunks)
-        if is_case
-        else partial(control_flow.cond, inputs[0], *thunks)
-    )
-    return [None, *choose()]
+    selector = inputs[0]
+    if not current.get().context.eager:
+        return [None, *control_flow.branch(selector, thunks, is_case, "branch_grad")]
+    if is_case:
+        return [None, *control_flow.switch_case(selector, thunks)]
+    return [None, *control_flow.cond(selector.shape.num_elements() if selector.ndim else selector, *thunks)]
 
 
 for _name in "StatefulPartitionedCall", "PartitionedCall", "If", "StatelessIf", "Case", "StatelessCase":

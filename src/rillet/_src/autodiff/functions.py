@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from rillet._src.autodiff.backward import Gradients, backward, reached, steps_of
+from rillet._src.autodiff.backward import STEP_RULES, Gradients, backward, reached, steps_of
 from rillet._src.autodiff.values import dense, gradient_spec
 from rillet._src.core import dtypes, nest
 from rillet._src.core.context import current, runtime, using
@@ -56,10 +56,13 @@ class Derivative:
     """A function's derivative by its `wanted` inputs.
 
     `forward` gives the function's outputs and then the residuals. With `recomputing`, these are only the results of
-    stateful ops, and a backward function starts again from them and the inputs.
+    stateful ops, and a backward function starts again from them and the inputs. `order` is how often the
+    result is expected to be differentiated.
     """
 
-    def __init__(self, function: Function, wanted: Sequence[bool], specs: Sequence[Spec], recomputing: bool) -> None:
+    def __init__(
+        self, function: Function, wanted: Sequence[bool], specs: Sequence[Spec], recomputing: bool, order: int = 1
+    ) -> None:
         self.wanted, self._recomputing = wanted, recomputing
         self._backwards: dict[tuple[int, ...], Backward] = {}
         self._places: dict[int, int] | None = None
@@ -70,8 +73,14 @@ class Derivative:
         with using(self.graph):
             self._outputs: list[Any] = function.replay(self._inputs, inline=True)
         at_hand = {id(tensor) for tensor in (*self._inputs, *([] if recomputing else self._outputs))}
-        self.residuals = [tensor for tensor in self._all_residuals() if id(tensor) not in at_hand]
-        self._outputs += self.residuals
+        self.residuals: list[Any] = []
+        # Other nodes can be run again if a higher order turns out to need more, but these must keep it now.
+        has_bodies = any(node.definition.stateful and node.type in STEP_RULES for node in self.graph.nodes)
+        for _ in range(order if has_bodies else 1):
+            needed = [tensor for tensor in self._all_residuals() if id(tensor) not in at_hand]
+            at_hand.update(map(id, needed))
+            self.residuals += needed
+            self._outputs += needed
         places = list(enumerate([*self._inputs, *self._outputs]))
         # A tensor may have several places. The first of an input is itself, and the last of a residual is its own.
         self._places = {id(tensor): place for place, tensor in places + places[: len(specs)]}
@@ -98,7 +107,9 @@ class Derivative:
             return True
         if node.definition.stateful:
             if self._places is not None and id(tensor) not in self._places:
-                raise LookupError(f"Cannot differentiate this stateful {node.type} again outside of its function.")
+                raise LookupError(
+                    f"To differentiate a stateful {node.type} twice from outside its function, nest two tapes."
+                )
             return True
         # The compiler must see where constants and sizes come from.
         is_size = node.type in size_values.SIZE_OPS and tensor.dtype.is_integer and size_values.is_small(tensor.spec)
@@ -136,10 +147,18 @@ class Derivative:
         return fill_outputs(gradients, call(function, arguments) if eager else function.replay(arguments))
 
 
-def derivative(function: Function, wanted: Sequence[bool], specs: Sequence[Spec], recomputing: bool) -> Derivative:
-    key = Derivative, recomputing, *wanted, *[(spec.dims, spec.contents and spec.contents.dims) for spec in specs]
+def derivative(
+    function: Function, wanted: Sequence[bool], specs: Sequence[Spec], recomputing: bool, order: int = 1
+) -> Derivative:
+    key = (
+        Derivative,
+        recomputing,
+        order,
+        *wanted,
+        *[(spec.dims, spec.contents and spec.contents.dims) for spec in specs],
+    )
     if key not in function.derived:
-        function.derived[key] = Derivative(function, wanted, specs, recomputing)
+        function.derived[key] = Derivative(function, wanted, specs, recomputing, order)
     return function.derived[key]
 
 
@@ -169,7 +188,7 @@ def call(function: Function, inputs: Sequence[Tensor]) -> list[Tensor]:
         return _run(function, inputs)
     # A file may not say what a function's handles hold.
     specs = [plain_spec(x if x.dtype is dtypes.resource else own) for x, own in zip(inputs, function.inputs)]
-    split = derivative(function, wanted, specs, recomputing=False)
+    split = derivative(function, wanted, specs, recomputing=False, order=len(tapes))
     outputs = _run(split.forward, inputs)
     values = [*inputs, *outputs]
     for tape in tapes:

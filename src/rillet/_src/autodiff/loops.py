@@ -159,7 +159,9 @@ def _accumulate(total: Tensor, grad: Any) -> Tensor:
     if node and node.type == "TensorListSetItem" and node.inputs[0].op.type == "TensorListReserve":
         # The gradient of reading one element. Adding it as a whole list would take quadratic time.
         _, index, item = node.inputs
-        return lists.set_item(total, index, lists.get_item(total, index, shaping.shape(item), item.dtype) + item)
+        return lists.set_item(
+            total, index, dense(add(lists.get_item(total, index, shaping.shape(item), item.dtype), item))
+        )
     return dense(add(total, grad))
 
 

@@ -19,7 +19,7 @@ from rillet._src.core.type_specs import DenseSpec, TensorSpec, TypeSpec
 from rillet._src.graph.function import FuncGraph, as_outputs
 from rillet._src.ops.variable import Variable, VariableSpec
 from rillet._src.runtime.concrete import ArgumentError, ConcreteFunction
-from rillet._src.runtime.quick import QuickCallable
+from rillet._src.runtime.quick import QuickCallable, forgetter
 from rillet._src.runtime.trace_types import Constant, skeleton, type_of
 
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
@@ -184,8 +184,10 @@ class PolymorphicFunction(QuickCallable):
                 best, has_created = self._trace(bound, types, may_create=not self._counts["traces"])
                 if has_created:  # Later calls find the variables made, and so take another path.
                     best, _ = self._trace(bound, types, may_create=False)
-                for stale in [old for old in self._traces if any(each and each.is_gone for each in old[1])]:
-                    del self._traces[stale]
+                if not family:
+                    forget = forgetter(self, "_traces", key)
+                    for constant in filter(None, key[1]):
+                        constant.when_gone(forget)
                 self._traces.setdefault(key, []).append(best)
         return best.concrete, values
 
@@ -223,7 +225,7 @@ class PolymorphicFunction(QuickCallable):
     def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
         if self.input_signature is not None:
             self.get_concrete_function()
-        return [trace.concrete for family in self._traces.values() for trace in family]
+        return [trace.concrete for family in list(self._traces.values()) for trace in family]
 
     def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
         return "\n\n".join(each.pretty_printed_signature(verbose) for each in self._list_all_concrete_functions())

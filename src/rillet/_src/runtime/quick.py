@@ -10,8 +10,10 @@ import numpy as np
 
 from rillet._src.core import nest
 from rillet._src.core.context import PLAIN, current
+from rillet._src.core.conversion import convert_to_tensor
+from rillet._src.core.dtypes import resource
 from rillet._src.core.specs import Array
-from rillet._src.core.tensor import EagerTensor
+from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.trackable import Trackable
 from rillet._src.core.type_specs import CompositeTensor
 from rillet._src.ops.variable import Variable
@@ -27,11 +29,19 @@ _new, _ndarray, _scope = object.__new__, np.ndarray, current.get
 class _Fingerprint:
     """The key of a call, for arguments that are more than arrays."""
 
-    __slots__ = ("arrays", "borrowed", "key", "objects")
+    __slots__ = ("arrays", "borrowed", "key", "objects", "values")
 
     def __init__(self, key: list[Any], arrays: list[Array]) -> None:
         self.key, self.arrays, self.borrowed = key, arrays, False
+        self.values: list[Any] = []  # The tensors and NumPy arrays, as they were given.
         self.objects: list[Any] = []  # Those that are in the key by identity.
+
+    @staticmethod
+    def of(args: Sequence[Any], kwargs: dict[str, Any]) -> _Fingerprint:
+        fingerprint = _Fingerprint([*kwargs], [])
+        for value in (*args, *kwargs.values()):
+            fingerprint.add(value)
+        return fingerprint
 
     def add(self, value: Any) -> None:
         kind = type(value)
@@ -40,6 +50,7 @@ class _Fingerprint:
             self.borrowed |= kind is _ndarray
             self.key += value.dtype, array.shape
             self.arrays.append(array)
+            self.values.append(value)
         elif kind in _BY_VALUE or kind is float:
             self.key += kind, value.hex() if kind is float else value
         elif kind is list or kind is dict or isinstance(value, tuple):
@@ -55,7 +66,7 @@ def _distinct(value: Any) -> Any:
     """`value` with a new object for each array, so that identity tells where each one goes."""
     kind = type(value)
     if kind is EagerTensor:
-        return EagerTensor(value.array.view(), value.dtype)
+        return EagerTensor(value.array, value.dtype)
     if kind is dict:
         return {key: _distinct(item) for key, item in value.items()}
     if kind is list or isinstance(value, tuple):
@@ -107,57 +118,61 @@ class QuickCallable(Trackable):
         return result if pack is None else {pack: result}
 
     def _call_slowly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if _scope() is not PLAIN:
+        if not _scope().context.eager:
             concrete, values = self._resolve(args, kwargs)
             return concrete._call_flat(concrete._convert(values))
+        given = _Fingerprint.of(args, kwargs)
+        sources = given.values + given.objects
+        known = self._calls.get(tuple(given.key))
+        if known is not None:  # Under a tape.
+            reference, order, _ = known[-1]
+            chosen = map(sources.__getitem__, order)
+            return reference()._call_flat(
+                [x.handle if isinstance(x, Variable) else convert_to_tensor(x) for x in chosen]
+            )
         args, kwargs = _distinct(args), _distinct(kwargs)
-        fingerprint = _Fingerprint([*kwargs], [])
-        for value in (*args, *kwargs.values()):
-            fingerprint.add(value)
+        twin = _Fingerprint.of(args, kwargs)
         concrete, values = self._resolve(args, kwargs)
-        result = concrete._call_flat(concrete._convert(values))
-        self._remember(fingerprint, concrete, values)
-        return result
+        positions = {id(value): position for position, value in enumerate(twin.values + twin.objects)}
+        order = [positions.get(id(value)) for value in values]
+        inputs = concrete._convert([value if at is None else sources[at] for value, at in zip(values, order)])
+        if None not in order and all(map(_is_ready, values, inputs)):
+            self._remember(given, concrete, order)
+        return concrete._call_flat(inputs)
 
-    def _remember(self, fingerprint: _Fingerprint, concrete: ConcreteFunction, values: list[Any]) -> None:
-        positions = {id(array): position for position, array in enumerate(fingerprint.arrays)}
-        order: list[int] = []
-        handles: list[Array] = []
-        for value, parameter in zip(values, concrete.function.inputs):
-            array = value.array if type(value) is EagerTensor else value
-            if isinstance(value, Variable) and any(value is known for known in fingerprint.objects):
-                order.append(len(fingerprint.arrays) + len(handles))
-                handles.append(value.handle.array)  # type: ignore[attr-defined]
-            elif id(array) in positions and (array is not value or _is_ready(array, parameter.dtype.numpy)):
-                order.append(positions[id(array)])
-            else:
-                return
-        if any(nest.is_nested(value) or isinstance(value, CompositeTensor) for value in fingerprint.objects):
+    def _remember(self, given: _Fingerprint, concrete: ConcreteFunction, order: list[Any]) -> None:
+        """`order` gives, for each input, its position among the values and then the objects."""
+        if any(nest.is_nested(value) or isinstance(value, CompositeTensor) for value in given.objects):
             return  # Its parts may change while it stays the same object.
-        key, this = tuple(fingerprint.key), weakref.ref(self)
-
-        def forget(_: Any) -> None:
-            getattr(this(), "_calls", {}).pop(key, None)
-
+        if not all(isinstance(tensor, EagerTensor) for tensor in concrete.function.captures):
+            return
+        key = tuple(given.key)
         try:
-            guards = [weakref.ref(value, forget) for value in fingerprint.objects]
+            guards = [weakref.ref(value, forgetter(self, "_calls", key)) for value in given.objects]
         except TypeError:
             return
+        handles: list[Any] = [
+            getattr(x._handle, "array", None) if isinstance(x, Variable) else None for x in given.objects
+        ]
+
+        def arrange(arrays: list[Array]) -> list[Array]:
+            return list(map((arrays + handles).__getitem__, order))
+
         if len(self._calls) >= _CALLS_KEPT:
             self._calls.clear()
-        in_order = order == list(range(len(fingerprint.arrays)))
-        self._calls[key] = (
-            concrete._executable,
-            None if in_order else _arranger(order, handles),
-            *concrete._packing,
-            guards,
-        )
+        in_order = order == list(range(len(given.values)))
+        rest = weakref.ref(concrete), order, guards
+        self._calls[key] = concrete._executable, None if in_order else arrange, *concrete._packing, rest
 
 
-def _is_ready(array: Array, dtype: np.dtype[Any]) -> bool:
-    """Whether a NumPy array is fit to be an input as it is. Strings need encoding."""
-    return array.dtype == dtype and dtype.kind != "O"
+def forgetter(owner: Any, cache: str, key: Any) -> Callable[[Any], None]:
+    """A callback for weak references that drops an entry from one of `owner`'s dicts, without keeping that alive."""
+    reference = weakref.ref(owner)
+    return lambda _: getattr(reference(), cache, {}).pop(key, None)
 
 
-def _arranger(order: list[int], handles: list[Array]) -> Callable[[list[Array]], list[Array]]:
-    return lambda arrays: list(map((arrays + handles).__getitem__, order))
+def _is_ready(value: Any, tensor: Tensor) -> bool:
+    """Whether the value given for an input needs no conversion. NumPy's strings need encoding."""
+    if type(value) is _ndarray:
+        return value.dtype == tensor.dtype.numpy and value.dtype.kind != "O" and not tensor.dtype.is_quantized
+    return type(tensor) is EagerTensor and (type(value) is EagerTensor or tensor.dtype is resource)

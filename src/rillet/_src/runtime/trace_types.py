@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,13 +34,13 @@ class Constant:
     def value(self) -> Any:
         return self._get()
 
-    @property
-    def is_gone(self) -> bool:
-        return self.value is None and self._type is not type(None)
+    def when_gone(self, callback: Callable[[Any], None]) -> None:
+        if isinstance(self._get, weakref.ref):
+            self._get = weakref.ref(self.value, callback)
 
     def matches(self, other: Any) -> bool:
         mine = self.value
-        if self.is_gone or isinstance(other, Operand):
+        if (mine is None and isinstance(self._get, weakref.ref)) or isinstance(other, Operand):
             return False
         if isinstance(mine, float) and isinstance(other, float):
             return mine.hex() == other.hex()  # Tells the zeros apart, and NaN is itself.
