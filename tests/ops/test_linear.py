@@ -84,3 +84,19 @@ def test_glimpses_beyond_the_edge_hold_noise_in_the_range_of_the_image():
 def test_random_flips_are_decided_for_each_image():
     images = np.broadcast_to(np.arange(2, dtype="float32")[:, None], (64, 1, 2, 1))
     assert 16 < tf.image.random_flip_left_right(images, seed=1).numpy()[:, 0, 0].sum() < 48
+
+
+@pytest.mark.parametrize(
+    ("function", "given", "wanted"),
+    [
+        (lambda x: tf.signal.stft(x, 10, 4), [None, 37], [None, 7, 9]),
+        (lambda x: tf.signal.stft(x, 10, 4, pad_end=True), [2, None], [2, None, 9]),
+        (tf.signal.mfccs_from_log_mel_spectrograms, [None, 5, 8], [None, 5, 8]),
+        (lambda x: tf.image.resize_with_pad(x, 6, 8), [None, None, 3], [6, 8, 3]),
+        (lambda x: tf.einsum("...ij,...kj->...ik", x, x), [None, 2, 3], [None, 2, 2]),
+    ],
+)
+def test_known_sizes_survive_tracing(function, given, wanted):
+    """Layers are built from them."""
+    with tf.Graph().as_default():
+        assert function(tf.compat.v1.placeholder(tf.float32, given)).shape.as_list() == wanted

@@ -206,8 +206,9 @@ def _lengths_and_padding(kind: str, sizes: list[Any], fft_length: Any) -> tuple[
     """The length of the transform along axes of these sizes, and how much longer each must first become."""
     if fft_length is None:
         return [*sizes[:-1], at_least(2 * sizes[-1] - 2, 0) if kind == "irfft" else sizes[-1]], [0] * len(sizes)
-    fft_length = shaping.ensure_shape(convert_to_tensor(fft_length, dtypes.int32), [len(sizes)])
-    lengths = shaping.elements(fft_length)
+    fft_length = convert_to_tensor(fft_length, dtypes.int32)
+    fft_length.shape.assert_is_compatible_with([len(sizes)])
+    lengths = shaping.elements(shaping.reshape(fft_length, [len(sizes)]))
     needed = [*lengths[:-1], lengths[-1] // 2 + 1 if kind == "irfft" else lengths[-1]]
     return lengths, [at_least(wanted - size, 0) for wanted, size in zip(needed, sizes)]
 
@@ -233,8 +234,12 @@ def _padded_transform(kind: str, x: Any, fft_length: Any, axes: Any, rank: int, 
 
 def pad_end(x: Tensor, axis: int, count: Any, value: Any = 0) -> Tensor:
     """Lengthens one axis, whether or not the rank is known."""
-    rank = shaping.rank(x) if x.shape.rank is None else x.shape.rank
-    paddings = joining.pad([[0, count]], [[axis % rank, ~axis % rank], [0, 0]])
+    rank: Any = x.shape.rank
+    if rank is None:
+        rank = shaping.rank(x)
+        paddings: Any = joining.pad([[0, count]], [[axis % rank, ~axis % rank], [0, 0]])
+    else:
+        paddings = [[0, count if other == axis % rank else 0] for other in range(rank)]
     return joining.pad(x, paddings, constant_values=value)
 
 

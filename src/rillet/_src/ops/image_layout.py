@@ -241,9 +241,8 @@ def transpose(image: Any, name: str | None = None) -> Tensor:
 
 def rot90(image: Any, k: Any = 1, name: str | None = None) -> Tensor:
     """Turns images anticlockwise by `k` quarter turns."""
-    image, k = as_images(image), convert_to_tensor(k, dtypes.int32)
-    k.shape.assert_has_rank(0)
-    known = basic.get_static_value(k)
+    image, known = as_images(image), basic.get_static_value(k)
+    k = shaping.ensure_shape(convert_to_tensor(k, dtypes.int32), [])
     if known is not None:
         for _ in range(known % 4):
             image = transpose(flip_left_right(image))

@@ -38,7 +38,7 @@ def _size(value: Any, name: str, least: int = 1) -> Any:
     known = basic.get_static_value(tensor)
     if known is not None and known < least:
         raise ValueError(f"`{name}` must be at least {least}, but is {known}.")
-    return casting.cast(tensor, dtypes.int32) if known is None else int(known)
+    return shaping.reshape(casting.cast(tensor, dtypes.int32), []) if known is None else int(known)
 
 
 def frame(
