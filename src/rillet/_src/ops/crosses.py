@@ -92,7 +92,7 @@ _OUTPUTS = "output_indices: int64, output_values: {}, output_shape: int64"
 _SPARSE: dict[str, Any] = {"shape": _cross_shapes, "sparse_types": _VALUES, **_OPTIONS}
 
 
-@kernel("SparseCross", f"{_INPUTS} -> {_OUTPUTS.format('out_type')}", ignores=["internal_type"], **_SPARSE)
+@kernel("SparseCross", f"{_INPUTS} -> {_OUTPUTS.format('out_type')}", **_SPARSE)
 def sparse_cross(
     indices: list[Array],
     values: list[Array],
@@ -103,6 +103,7 @@ def sparse_cross(
     num_buckets: int,
     hash_key: int,
     out_type: DType,
+    internal_type: DType,
 ) -> tuple[Any, ...]:
     columns = [*_sparse_columns(indices, values, shapes), *_dense_columns(dense_inputs)]
     return _as_sparse(*_crossed(columns, hashed_output, num_buckets, hash_key, out_type))

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, lifting
 from rillet._src.core.context import current, executing_eagerly
 from rillet._src.core.errors import UnimplementedError, invalid
 from rillet._src.core.op import composite, kernel
@@ -69,12 +69,10 @@ def set_seed(seed: int | None) -> None:
 def get_seed(op_seed: int | None) -> tuple[Any, Any]:
     """The `seed` and `seed2` attributes of the next stateful op, or two `None`s if nothing is seeded."""
     graph: Any = current.get().context
-    outermost, seed = graph, getattr(graph, "seed", None)
-    while hasattr(outermost, "outer"):
-        outermost = outermost.outer
-        seed = getattr(outermost, "seed", None) if seed is None else seed
-    if seed is None and outermost.eager:
-        seed = _Eager.seed
+    outermost: Any = lifting.outermost()
+    seed = getattr(graph, "seed", None)
+    if seed is None:
+        seed = _Eager.seed if outermost.eager else outermost.seed
     if op_seed is None:
         if seed is None:
             return None, None
@@ -121,7 +119,7 @@ def _next_key_counter(count: Array, *, seed: int, seed2: int, user: str, stride:
 
 
 def next_key_counter(seed: int, seed2: int, user: str, count: Any, stride: int = philox.RESERVED) -> Any:
-    """The start of a stateful op's next stretch of `count() * stride` blocks. Each kind of `user` has its own stream."""
+    """The start of a stateful op's next stretch of `count() * stride` blocks. Each `user` has its own stream."""
     if seed or seed2:
         return _next_key_counter(count(), seed=seed, seed2=seed2, user=user, stride=stride)
     return _fresh_key_counter()

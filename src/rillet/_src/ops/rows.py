@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -60,8 +61,7 @@ def checked_lengths(splits: Array, count: int, name: str = "row splits") -> Arra
 
 
 def pieces(values: Any, lengths: Array) -> list[Any]:
-    splits = splits_of(lengths).tolist()
-    return [values[start:end] for start, end in zip(splits, splits[1:])]
+    return [values[start:end] for start, end in itertools.pairwise(splits_of(lengths).tolist())]
 
 
 def blank(shape: Shape, dtype: np.dtype[Any]) -> Array:

@@ -126,7 +126,7 @@ def _to_dense_gradient(
     return None, None, by_value if len(values.shape) else total, reductions.reduce_sum(grad) - total
 
 
-def _reshaped(count: Size, sizes: list[Size]) -> list[Size]:
+def reshaped(count: Size, sizes: list[Size]) -> list[Size]:
     """The sizes with the one that is -1, if any, worked out."""
     known = math.prod([1 if size == -1 else size for size in sizes])
     inferred = [count // known if size == -1 and not known == 0 else size for size in sizes]  # noqa: SIM201
@@ -147,7 +147,7 @@ def _reshape_shapes(input_indices: Spec, input_shape: Spec, new_shape: Spec) -> 
 )  # fmt: skip
 def reshape_op(input_indices: Array, input_shape: Array, new_shape: Array) -> tuple[Any, Any]:
     old, new = input_shape.tolist(), new_shape.tolist()
-    if new == old or (new := _reshaped(math.prod(old), new)) == old:
+    if new == old or (new := reshaped(math.prod(old), new)) == old:
         return input_indices, input_shape
     if math.prod(old) >= 2**63 or (0 in new and len(input_indices)):
         raise invalid(f"a sparse tensor of shape {old} with {len(input_indices)} entries cannot be reshaped.")

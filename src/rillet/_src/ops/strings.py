@@ -18,9 +18,9 @@ from rillet._src.core.errors import invalid
 from rillet._src.core.op import kernel
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, broadcast, merge_shapes, normalize_axis
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import creation, rows, shaping
+from rillet._src.ops import rows
 
-ELEMENTWISE: dict[str, Any] = {"shape": same_shape, "differentiable": False}
+_ELEMENTWISE: dict[str, Any] = {"shape": same_shape, "differentiable": False}
 _UNITS = ("BYTE", "UTF8_CHAR")
 _BYTES = rows.objects(bytes([byte]) for byte in range(256))
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
@@ -141,19 +141,6 @@ def reduce_join_op(
     return rows.objects(map(separator.join, lists.tolist()), shape)
 
 
-def reduce_join(
-    inputs: Any, axis: Any = None, keepdims: bool = False, separator: Any = "", name: str | None = None
-) -> Tensor:
-    """Joins the strings along `axis`, or all of them in order."""
-    if hasattr(inputs, "row_splits"):
-        return inputs.reduce_join(axis, keepdims, separator)
-    inputs = convert_to_tensor(inputs)
-    if axis is None:
-        rank = inputs.shape.rank
-        axis = creation.range(shaping.rank(inputs) - 1, -1, -1) if rank is None else list(range(rank))[::-1]
-    return reduce_join_op(inputs, axis, bool(keepdims), separator, name=name)
-
-
 def _segment_join_shape(inputs: Spec, segment_ids: Spec, num_segments: Spec, *, separator: bytes) -> Shape:
     num_segments.with_rank(0, "num_segments")
     merge_shapes(inputs.shape[: segment_ids.rank], segment_ids.shape, "the leading sizes of inputs and segment_ids")
@@ -179,7 +166,7 @@ def unsorted_segment_join(inputs: Array, segment_ids: Array, num_segments: Array
     )
 
 
-@kernel("StringLength", "string -> int32", unit=_UNITS, **ELEMENTWISE)
+@kernel("StringLength", "string -> int32", unit=_UNITS, **_ELEMENTWISE)
 def length(input: Array, *, unit: str = "BYTE") -> Array:
     """The length of each string, in bytes or in UTF-8 characters."""
     return rows.each(len if unit == "BYTE" else lambda text: len(text.translate(None, _CONTINUATIONS)), input)
@@ -190,19 +177,19 @@ def _recased(input: Array, method: str, encoding: str) -> Array:
     return rows.each((lambda text: change(text.decode(errors="replace")).encode()) if encoding else change, input)
 
 
-@kernel("StringLower", "string -> string", encoding=("", "utf-8"), **ELEMENTWISE)
+@kernel("StringLower", "string -> string", encoding=("", "utf-8"), **_ELEMENTWISE)
 def lower(input: Array, *, encoding: str = "") -> Array:
     """Lower case: of ASCII letters only, unless `encoding` is "utf-8"."""
     return _recased(input, "lower", encoding)
 
 
-@kernel("StringUpper", "string -> string", encoding=("", "utf-8"), **ELEMENTWISE)
+@kernel("StringUpper", "string -> string", encoding=("", "utf-8"), **_ELEMENTWISE)
 def upper(input: Array, *, encoding: str = "") -> Array:
     """Upper case: of ASCII letters only, unless `encoding` is "utf-8"."""
     return _recased(input, "upper", encoding)
 
 
-@kernel("StringStrip", "string -> string", **ELEMENTWISE)
+@kernel("StringStrip", "string -> string", **_ELEMENTWISE)
 def strip(input: Array) -> Array:
     """Each string without the ASCII white space at its ends."""
     return rows.each(bytes.strip, input)
@@ -234,7 +221,7 @@ def substr(input: Array, pos: Array, len: Array, *, unit: str = "BYTE") -> Array
 _TO_WEB_SAFE, _FROM_WEB_SAFE = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_+/", b"+/!!")
 
 
-@kernel("EncodeBase64", "string -> string", **ELEMENTWISE)
+@kernel("EncodeBase64", "string -> string", **_ELEMENTWISE)
 def encode_base64(input: Array, *, pad: bool = False) -> Array:
     """Web-safe base64, which has `-` and `_` for `+` and `/`."""
     dropped = b"\n" if pad else b"=\n"
@@ -248,7 +235,7 @@ def _from_base64(text: bytes) -> bytes:
         raise invalid(f"{text[:60]!r} is not web-safe base64: {error}.") from None
 
 
-@kernel("DecodeBase64", "string -> string", **ELEMENTWISE)
+@kernel("DecodeBase64", "string -> string", **_ELEMENTWISE)
 def decode_base64(input: Array) -> Array:
     """The bytes that web-safe base64 stands for, with or without its padding."""
     return rows.each(_from_base64, input)

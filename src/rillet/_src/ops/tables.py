@@ -12,7 +12,7 @@ import numpy as np
 from rillet._src import files
 from rillet._src.core import dtypes
 from rillet._src.core.dtypes import DType
-from rillet._src.core.errors import FailedPreconditionError, NotFoundError, invalid
+from rillet._src.core.errors import FailedPreconditionError, invalid
 from rillet._src.core.op import Op, kernel
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import Array, Shape, Spec
@@ -130,18 +130,18 @@ class DenseTable(Table):
     """Checkpoints hold this kind of table as the buckets of an open-addressing hash table, unused ones included."""
 
     def __init__(
-        self, empty_key: Array, deleted_key: Array | None, value_dtype: DType, value_shape: TensorShape, *limits: Any
+        self, empty_key: Array, deleted_key: Array, value_dtype: DType, value_shape: TensorShape, *limits: Any
     ) -> None:
         super().__init__(dtypes.of_numpy(empty_key.dtype), value_dtype, value_shape)
         self.buckets, self.max_load_factor = limits
         if self.buckets < 4 or self.buckets & (self.buckets - 1) or not 0 < self.max_load_factor < 1:
             raise invalid(f"need a power of 2 buckets, at least 4, and a load factor in (0, 1), but got {limits}.")
-        if empty_key.ndim > 1 or (deleted_key is not None and deleted_key.shape != empty_key.shape):
+        if empty_key.ndim > 1 or deleted_key.shape != empty_key.shape:
             raise invalid(f"empty_key and deleted_key must be scalars or like vectors: {empty_key}, {deleted_key}.")
-        if deleted_key is not None and (empty_key == deleted_key).all():
+        if (empty_key == deleted_key).all():
             raise invalid(f"empty_key and deleted_key must differ, but both are {empty_key}.")
         self.key_shape, self.empty_key = empty_key.shape, empty_key
-        self.reserved = {Table._listed(self, key)[0][0] for key in (empty_key, deleted_key) if key is not None}
+        self.reserved = {Table._listed(self, key)[0][0] for key in (empty_key, deleted_key)}
 
     def _listed(self, keys: Array) -> tuple[list[Any], tuple[int, ...]]:
         listed, shape = super()._listed(keys)
@@ -177,7 +177,6 @@ class DenseTable(Table):
 
 
 _OPTIONS: dict[str, Any] = {"stateful": True, "differentiable": False}
-_unnamed = itertools.count()
 
 
 def _handle_spec(*keys: Spec, value_dtype: DType, value_shape: TensorShape = _SCALAR, **attrs: Any) -> Spec:
@@ -186,34 +185,19 @@ def _handle_spec(*keys: Spec, value_dtype: DType, value_shape: TensorShape = _SC
     return Spec(dtypes.resource, (), Spec(value_dtype, value_shape.sizes if plain else None))
 
 
-def _handle(table: Callable[[], Table], container: str, shared_name: str, old: bool) -> Array:
-    """A resource, or for the oldest ops the container and name by which to find it."""
-    if not old:
-        return boxed(resources.shared(container, shared_name, table))
-    shared_name = shared_name or f"_table_{next(_unnamed)}"
-    resources.shared(container, shared_name, table)
-    return rows.objects([container.encode(), shared_name.encode()])
-
-
 def _table(handle: Array) -> Table:
-    def missing() -> None:
-        raise NotFoundError.of(f"there is no table for the handle {handle}.")
-
-    if handle.shape == (2,):
-        table: Any = resources.shared(handle[0].decode(), handle[1].decode(), missing)
-    else:
-        table = handle[()]
-    if not isinstance(table, Table):
-        raise invalid(f"the handle is not that of a table, but {table!r}.")
-    return table
+    if not isinstance(handle[()], Table):
+        raise invalid(f"the handle is not that of a table, but {handle[()]!r}.")
+    return handle[()]
 
 
-def _creator(name: str, function: Callable[..., Array], inputs: str, old: bool) -> Op:
-    signature = f"{inputs} -> table_handle: {'ref string' if old else 'resource'}"
-    return Op(name, signature, function, shape=(lambda *_, **__: [2]) if old else _handle_spec, **_OPTIONS)
+def _creator(name: str, function: Callable[..., Array]) -> Op:
+    """Declares an op that makes a table, and its older twin. A session runs the newer in its place."""
+    Op(name, "-> table_handle: ref string", function, shape=lambda **_: [2], **_OPTIONS)
+    return Op(f"{name}V2", "-> table_handle: resource", function, shape=_handle_spec, **_OPTIONS)
 
 
-def _scalar_creator(name: str, kind: type[Table], old: bool = False) -> Op:
+def _scalar_creator(name: str, kind: type[Table]) -> Op:
     def create(
         *,
         key_dtype: DType,
@@ -222,37 +206,31 @@ def _scalar_creator(name: str, kind: type[Table], old: bool = False) -> Op:
         shared_name: str = "",
         use_node_name_sharing: bool = False,
     ) -> Array:
-        return _handle(lambda: kind(key_dtype, value_dtype), container, shared_name, old)
+        return boxed(resources.shared(container, shared_name, lambda: kind(key_dtype, value_dtype)))
 
-    return _creator(name, create, "", old)
-
-
-def _vector_creator(name: str, old: bool = False) -> Op:
-    def create(
-        *,
-        key_dtype: DType,
-        value_dtype: DType,
-        container: str = "",
-        shared_name: str = "",
-        use_node_name_sharing: bool = False,
-        value_shape: TensorShape = _SCALAR,
-    ) -> Array:
-        return _handle(lambda: Table(key_dtype, value_dtype, value_shape), container, shared_name, old)
-
-    return _creator(name, create, "", old)
+    return _creator(name, create)
 
 
-_scalar_creator("HashTable", StaticTable, old=True)
-_scalar_creator("HashTableV2", StaticTable)
-_scalar_creator("MutableHashTable", Table, old=True)
-_scalar_creator("MutableHashTableV2", Table)
-_vector_creator("MutableHashTableOfTensors", old=True)
-_vector_creator("MutableHashTableOfTensorsV2")
+def _vector_table(
+    *,
+    key_dtype: DType,
+    value_dtype: DType,
+    container: str = "",
+    shared_name: str = "",
+    use_node_name_sharing: bool = False,
+    value_shape: TensorShape = _SCALAR,
+) -> Array:
+    return boxed(resources.shared(container, shared_name, lambda: Table(key_dtype, value_dtype, value_shape)))
+
+
+static_table = _scalar_creator("HashTable", StaticTable)
+mutable_table = _scalar_creator("MutableHashTable", Table)
+vector_table = _creator("MutableHashTableOfTensors", _vector_table)
 _HANDLE: dict[str, Any] = {"shape": _handle_spec, **_OPTIONS}
 
 
 @kernel("MutableDenseHashTableV2", "key_dtype, key_dtype -> table_handle: resource", **_HANDLE)
-def _dense_table(
+def dense_table(
     empty_key: Array,
     deleted_key: Array,
     *,
@@ -265,23 +243,7 @@ def _dense_table(
     max_load_factor: float = 0.8,
 ) -> Array:
     arguments = empty_key, deleted_key, value_dtype, value_shape, initial_num_buckets, max_load_factor
-    return _handle(lambda: DenseTable(*arguments), container, shared_name, old=False)
-
-
-@kernel("MutableDenseHashTable", "key_dtype -> table_handle: ref string", shape=lambda *_, **__: [2], **_OPTIONS)
-def _old_dense_table(
-    empty_key: Array,
-    *,
-    value_dtype: DType,
-    value_shape: TensorShape = _SCALAR,
-    initial_num_buckets: int = 131072,
-    max_load_factor: float = 0.8,
-    container: str = "",
-    shared_name: str = "",
-    use_node_name_sharing: bool = False,
-) -> Array:
-    arguments = empty_key, None, value_dtype, value_shape, initial_num_buckets, max_load_factor
-    return _handle(lambda: DenseTable(*arguments), container, shared_name, old=True)
+    return boxed(resources.shared(container, shared_name, lambda: DenseTable(*arguments)))
 
 
 @kernel("AnonymousHashTable", "-> table_handle: resource", **_HANDLE)
