@@ -80,7 +80,9 @@ class _Request:
                 for index_key in _listed(feature.index_key):
                     self._add(self.sparse, index_key, VarLenFeature(dtypes.int64))
                 self._add(self.sparse, feature.value_key, feature)
-            elif isinstance(feature, FixedLenSequenceFeature if is_sequence else FixedLenFeature | FixedLenSequenceFeature):
+            elif isinstance(
+                feature, FixedLenSequenceFeature if is_sequence else FixedLenFeature | FixedLenSequenceFeature
+            ):
                 if not TensorShape(feature.shape).is_fully_defined():
                     raise ValueError(f"The shape of the feature {key!r} must be fully known, but is {feature.shape}.")
                 if not is_sequence and not getattr(feature, "allow_missing", True):

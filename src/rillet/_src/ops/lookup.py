@@ -195,7 +195,9 @@ class MutableHashTable(_Table):
     def _create_resource(self) -> Tensor:
         if not self.default_value.shape.rank:
             return tables.mutable_table(self.key_dtype, self.value_dtype, name=self.name)
-        return tables.vector_table(self.key_dtype, self.value_dtype, value_shape=self.default_value.shape, name=self.name)
+        return tables.vector_table(
+            self.key_dtype, self.value_dtype, value_shape=self.default_value.shape, name=self.name
+        )
 
     def lookup(self, keys: Any, dynamic_default_values: Any = None, name: str | None = None) -> Any:  # type: ignore[override]
         """The value of each key, or else the default: the table's, one that is given, or one for each key."""
@@ -203,7 +205,9 @@ class MutableHashTable(_Table):
         return self._find(keys, convert_to_tensor(default, self.value_dtype), name)
 
     def insert(self, keys: Any, values: Any, name: str | None = None) -> Any:
-        return tables.insert(self.resource_handle, self._keys(keys), convert_to_tensor(values, self.value_dtype), name=name)
+        return tables.insert(
+            self.resource_handle, self._keys(keys), convert_to_tensor(values, self.value_dtype), name=name
+        )
 
     def remove(self, keys: Any, name: str | None = None) -> Any:
         return tables.remove(self.resource_handle, self._keys(keys), name=name)

@@ -41,7 +41,9 @@ def constant(
     values, nested_splits = pylist, []
     for _ in [None] * ragged_rank:
         if not _is_row(values) or not all(map(_is_row, values)):
-            raise ValueError(f"The lists are nested {depth} deep, which is too little for a ragged rank of {ragged_rank}.")
+            raise ValueError(
+                f"The lists are nested {depth} deep, which is too little for a ragged rank of {ragged_rank}."
+            )
         nested_splits.append(basic.constant(rows.splits_of(rows.lengths_of(values)), row_splits_dtype))
         values = [item for row in values for item in row]
     flat = basic.constant(values, dtype, name=name)
@@ -62,7 +64,9 @@ def range(
     row_splits_dtype: Any = dtypes.int64,
 ) -> RaggedTensor:
     """A row for each start, limit and delta. Given alone, `starts` holds the limits."""
-    bounds = [convert_to_tensor(x, dtype) for x in ((0, starts, deltas) if limits is None else (starts, limits, deltas))]
+    bounds = [
+        convert_to_tensor(x, dtype) for x in ((0, starts, deltas) if limits is None else (starts, limits, deltas))
+    ]
     widest = max((x.dtype for x in bounds), key=lambda dtype: (dtype.is_floating, dtype.size))
     splits, values = ragged_ops.range_op(*(casting.cast(x, widest) for x in bounds), row_splits_dtype, name=name)
     return RaggedTensor(values, splits)

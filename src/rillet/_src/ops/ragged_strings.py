@@ -6,11 +6,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rillet._src.core import dtypes
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import (
-    casting, creation, gathering, hashing, joining, regex, shaping, string_numbers, strings, unicode,
+    creation,
+    hashing,
+    regex,
+    shaping,
+    string_numbers,
+    strings,
+    unicode,
 )
 from rillet._src.ops.ragged_tensor import RaggedTensor, as_values, map_flat_values, segment_ids_to_row_splits
 
@@ -116,7 +121,9 @@ def ngrams(
     """Joins each run of `ngram_width` strings along the last axis. `pad_values` is one string, or a left and a right."""
     widths = list(ngram_width) if isinstance(ngram_width, list | tuple) else [ngram_width]
     if min(widths, default=1) < 1 or (padding_width is not None and (padding_width < 1 or pad_values is None)):
-        raise ValueError(f"Widths must be at least 1, and `padding_width` needs `pad_values`: {widths}, {padding_width}.")
+        raise ValueError(
+            f"Widths must be at least 1, and `padding_width` needs `pad_values`: {widths}, {padding_width}."
+        )
     pads = pad_values if isinstance(pad_values, list | tuple) else [pad_values or ""] * 2
     attrs = separator, widths, *pads, 0 if pad_values is None else padding_width or -1, preserve_short_sequences, name
     return _collapse(data, lambda x: RaggedTensor(*strings.ngrams_op(x.values, x.row_splits, *attrs)))

@@ -15,8 +15,20 @@ from rillet._src.core.shapes import TensorShape
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.type_specs import CompositeTensor, TensorSpec, TypeSpec
 from rillet._src.ops import (
-    arithmetic, casting, creation, debugging, gathering, joining, logic, ragged_ops, rearranging, reductions, rows, scans,
-    searching, shaping,
+    arithmetic,
+    casting,
+    creation,
+    debugging,
+    gathering,
+    joining,
+    logic,
+    ragged_ops,
+    rearranging,
+    reductions,
+    rows,
+    scans,
+    searching,
+    shaping,
 )
 from rillet._src.ops.sparse_tensor import SparseTensor
 
@@ -72,7 +84,9 @@ class RaggedTensor(CompositeTensor):
         self.values, self.row_splits, self._row_length = values, row_splits, row_length
 
     @classmethod
-    def from_row_splits(cls, values: Any, row_splits: Any, name: str | None = None, validate: bool = True) -> RaggedTensor:
+    def from_row_splits(
+        cls, values: Any, row_splits: Any, name: str | None = None, validate: bool = True
+    ) -> RaggedTensor:
         values, splits = as_values(values), _partition(row_splits, "row_splits")
         if values.shape.rank == 0 or splits.shape[0] == 0:
             raise ValueError(f"`values` cannot be a scalar nor `row_splits` empty, but they are {values} and {splits}.")
@@ -86,17 +100,25 @@ class RaggedTensor(CompositeTensor):
         return cls(values, splits)
 
     @classmethod
-    def from_row_limits(cls, values: Any, row_limits: Any, name: str | None = None, validate: bool = True) -> RaggedTensor:
+    def from_row_limits(
+        cls, values: Any, row_limits: Any, name: str | None = None, validate: bool = True
+    ) -> RaggedTensor:
         return cls.from_row_splits(values, joining.pad(_partition(row_limits, "row_limits"), [[1, 0]]), name, validate)
 
     @classmethod
-    def from_row_lengths(cls, values: Any, row_lengths: Any, name: str | None = None, validate: bool = True) -> RaggedTensor:
+    def from_row_lengths(
+        cls, values: Any, row_lengths: Any, name: str | None = None, validate: bool = True
+    ) -> RaggedTensor:
         return cls.from_row_limits(values, scans.cumsum(_partition(row_lengths, "row_lengths")), name, validate)
 
     @classmethod
-    def from_row_starts(cls, values: Any, row_starts: Any, name: str | None = None, validate: bool = True) -> RaggedTensor:
+    def from_row_starts(
+        cls, values: Any, row_starts: Any, name: str | None = None, validate: bool = True
+    ) -> RaggedTensor:
         values, starts = as_values(values), _partition(row_starts, "row_starts")
-        return cls.from_row_splits(values, joining.concat([starts, _row_count(values, starts.dtype)[None]], 0), name, validate)
+        return cls.from_row_splits(
+            values, joining.concat([starts, _row_count(values, starts.dtype)[None]], 0), name, validate
+        )
 
     @classmethod
     def from_value_rowids(
@@ -113,7 +135,9 @@ class RaggedTensor(CompositeTensor):
     ) -> RaggedTensor:
         values, length = as_values(values), convert_to_tensor(uniform_row_length, dtype_hint=dtypes.int64)
         count = _row_count(values, length.dtype) // arithmetic.maximum(length, 1) if nrows is None else nrows
-        result = cls.from_row_splits(values, creation.range(casting.cast(count, length.dtype) + 1) * length, name, validate)
+        result = cls.from_row_splits(
+            values, creation.range(casting.cast(count, length.dtype) + 1) * length, name, validate
+        )
         (known,) = length.spec.sizes()
         return cls(values, result.row_splits, known if type(known) is int else None)
 
@@ -146,7 +170,9 @@ class RaggedTensor(CompositeTensor):
         """The rows of a dense tensor: whole, cut to `lengths`, or without the `padding` at their ends."""
         tensor = convert_to_tensor(tensor)
         if len(tensor.shape) <= ragged_rank or ragged_rank < 1 or (lengths is not None and padding is not None):
-            raise ValueError(f"Need a rank above ragged_rank, {ragged_rank}, and at most one of `lengths` and `padding`.")
+            raise ValueError(
+                f"Need a rank above ragged_rank, {ragged_rank}, and at most one of `lengths` and `padding`."
+            )
         shape = shaping.shape(tensor, row_splits_dtype)
         values = shaping.reshape(tensor, joining.concat([(shape[0] * shape[1])[None], shape[2:]], 0))
         if ragged_rank > 1:
@@ -235,7 +261,9 @@ class RaggedTensor(CompositeTensor):
         """The shape of the smallest dense tensor that holds this one."""
         longest = [arithmetic.maximum(reductions.reduce_max(lengths), 0) for lengths in self.nested_row_lengths()]
         inner = shaping.shape(self.flat_values, self.row_splits.dtype)[1:]
-        shape = casting.cast(joining.concat([joining.stack([self.nrows(), *longest]), inner], 0), out_type or inner.dtype)
+        shape = casting.cast(
+            joining.concat([joining.stack([self.nrows(), *longest]), inner], 0), out_type or inner.dtype
+        )
         return shape if axis is None else gathering.gather(shape, axis)
 
     def with_values(self, new_values: Any) -> RaggedTensor:
@@ -350,7 +378,9 @@ def _select(x: Any, keys: list[Any]) -> Any:
 
         def bound(offset: Any) -> Tensor:
             offset = casting.cast(offset, lengths.dtype)
-            return x.row_starts() + arithmetic.clip_by_value(logic.select(offset < 0, offset + lengths, offset), 0, lengths)
+            return x.row_starts() + arithmetic.clip_by_value(
+                logic.select(offset < 0, offset + lengths, offset), 0, lengths
+            )
 
         starts, limits = bound(0 if key.start is None else key.start), bound(lengths if key.stop is None else key.stop)
         splits, indices = ragged_ops.range_op(starts, limits, key.step or 1, lengths.dtype)

@@ -11,8 +11,22 @@ from rillet._src.core.op import Op
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import (
-    arithmetic, basic, casting, creation, crosses, debugging, gathering, joining, logic, reductions, searching, set_ops,
-    shaping, sparse_counts, sparse_layout, sparse_math,
+    arithmetic,
+    basic,
+    casting,
+    creation,
+    crosses,
+    debugging,
+    gathering,
+    joining,
+    logic,
+    reductions,
+    searching,
+    set_ops,
+    shaping,
+    sparse_counts,
+    sparse_layout,
+    sparse_math,
 )
 from rillet._src.ops.sparse_tensor import SparseTensor, as_sparse
 
@@ -34,7 +48,9 @@ def _is_sparse(value: Any) -> bool:
     return hasattr(value, "dense_shape")
 
 
-def to_dense(sp_input: Any, default_value: Any = None, validate_indices: bool = True, name: str | None = None) -> Tensor:
+def to_dense(
+    sp_input: Any, default_value: Any = None, validate_indices: bool = True, name: str | None = None
+) -> Tensor:
     """The dense tensor, with `default_value` or zero where there is no entry."""
     x = as_sparse(sp_input)
     default = creation.zero(x.dtype) if default_value is None else default_value
@@ -140,7 +156,9 @@ def concat(axis: int, sp_inputs: Any, expand_nonconcat_dims: bool = False, name:
     result = SparseTensor(*sparse_layout.concat_op(indices, values, shapes, axis, name=name))
     if all(x.shape for x in inputs):
         columns = enumerate(zip(*(x.shape for x in inputs)))
-        result.set_shape([None if None in c else (sum if i == axis % len(result.shape) else max)(c) for i, c in columns])
+        result.set_shape(
+            [None if None in c else (sum if i == axis % len(result.shape) else max)(c) for i, c in columns]
+        )
     return result
 
 
@@ -153,7 +171,9 @@ def split(sp_input: Any = None, num_split: Any = None, axis: Any = None, name: s
     """Cuts along `axis` into parts, of which the first are one longer if they cannot be equal."""
     if sp_input is None or num_split is None or axis is None:
         raise ValueError("`sp_input`, `num_split` and `axis` are all required.")
-    return list(map(SparseTensor, *sparse_layout.split_op(_long(axis), *as_sparse(sp_input).parts, num_split, name=name)))
+    return list(
+        map(SparseTensor, *sparse_layout.split_op(_long(axis), *as_sparse(sp_input).parts, num_split, name=name))
+    )
 
 
 def map_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> SparseTensor:

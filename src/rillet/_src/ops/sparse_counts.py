@@ -47,13 +47,29 @@ def dense(values: Array, weights: Array, *, binary_output: bool, minlength: int 
 
 @kernel("SparseCountSparseOutput", f"int64, T, int64, {_COUNTED}", shape=sparse_layout.same_rank, **_OPTIONS)
 def sparse(
-    indices: Array, values: Array, dense_shape: Array, weights: Array, *, binary_output: bool, minlength: int = -1, maxlength: int = -1
+    indices: Array,
+    values: Array,
+    dense_shape: Array,
+    weights: Array,
+    *,
+    binary_output: bool,
+    minlength: int = -1,
+    maxlength: int = -1,
 ) -> Any:
     sparse_layout.check_bounds(indices, dense_shape)
-    return _count(indices[:, :-1].sum(1), dense_shape[:-1].tolist(), values, weights, binary_output, minlength, maxlength)
+    return _count(
+        indices[:, :-1].sum(1), dense_shape[:-1].tolist(), values, weights, binary_output, minlength, maxlength
+    )
 
 
-@kernel("RaggedCountSparseOutput", f"int64, T, {_COUNTED}", shape=lambda *_, **__: sparse_layout.triple_shapes(2), **_OPTIONS)
-def ragged(splits: Array, values: Array, weights: Array, *, binary_output: bool, minlength: int = -1, maxlength: int = -1) -> Any:
+@kernel(
+    "RaggedCountSparseOutput",
+    f"int64, T, {_COUNTED}",
+    shape=lambda *_, **__: sparse_layout.triple_shapes(2),
+    **_OPTIONS,
+)
+def ragged(
+    splits: Array, values: Array, weights: Array, *, binary_output: bool, minlength: int = -1, maxlength: int = -1
+) -> Any:
     lengths = rows.checked_lengths(splits, values.size)
     return _count(rows.row_ids(lengths), [len(lengths)], values, weights, binary_output, minlength, maxlength)

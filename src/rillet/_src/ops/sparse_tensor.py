@@ -111,7 +111,11 @@ class SparseTensorSpec(TypeSpec):
     @property
     def _component_specs(self) -> list[TensorSpec]:
         rank = self.shape.rank
-        return [TensorSpec([None, rank], dtypes.int64), TensorSpec([None], self.dtype), TensorSpec([rank], dtypes.int64)]
+        return [
+            TensorSpec([None, rank], dtypes.int64),
+            TensorSpec([None], self.dtype),
+            TensorSpec([rank], dtypes.int64),
+        ]
 
     def _to_components(self, value: Any) -> list[Tensor]:
         return list(as_sparse(value).parts)

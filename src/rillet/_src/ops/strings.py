@@ -12,12 +12,10 @@ import numpy as np
 
 from rillet._src.core import dtypes
 from rillet._src.core.attributes import Ints
-from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.elementwise import same_shape
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import kernel
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, broadcast, merge_shapes, normalize_axis
-from rillet._src.core.tensor import Tensor
 from rillet._src.ops import rows
 
 _ELEMENTWISE: dict[str, Any] = {"shape": same_shape, "differentiable": False}

@@ -1,0 +1,101 @@
+"""Printing, composite tensors in functions, and the two ways to read Examples."""
+
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rillet
+from rillet._src.codecs import protos
+from rillet._src.ops import example_columns
+
+
+def test_print_writes_what_tensorflow_does(tensorflow, tmp_path):
+    def printed(tf):
+        stream = {"output_stream": f"file://{tmp_path / tf.__name__}"}
+
+        @tf.function
+        def show(x):
+            tf.print("x:", x, {"k": [x[0], 1.5, "s"]}, None, tf.constant("text"), **stream)
+
+        show(tf.range(10))
+        show(tf.range(10) + 1)
+        tf.print(tf.Variable([[0.25, 1e9]]), tf.range(8), sep="|", end="!", summarize=-1, **stream)
+        tf.print(tf.constant(["a"]), tf.sparse.eye(1), **stream)
+        return (tmp_path / tf.__name__).read_text()
+
+    assert printed(rillet) == printed(tensorflow)
+
+
+def test_print_goes_to_pythons_streams(capsys):
+    rillet.print(rillet.constant([1, 2]))
+    rillet.print("out", output_stream=sys.stdout)
+    for _ in range(3):
+        assert rillet.raw_ops.Print(7, [[1, 2, 3], 0.5], message="seen ", first_n=2, summarize=2) == 7
+    assert capsys.readouterr() == ("out\n", "[1 2]\n" + "seen [1 2...][0.5]\n" * 2)
+
+
+def test_sparse_and_ragged_tensors_pass_through_functions():
+    tf = rillet
+    signature = [tf.SparseTensorSpec([None, 2]), tf.RaggedTensorSpec([None, None], tf.string)]
+
+    @tf.function(input_signature=signature)
+    def both(sparse, ragged):
+        assert (sparse.shape, ragged.shape) == ([None, 2], [None, None])
+        return sparse * 3.0, tf.strings.upper(ragged), tf.sparse.to_dense(sparse)
+
+    sparse, ragged, dense = both(tf.sparse.eye(3, 2), tf.ragged.constant([["a", "b"], []]))
+    assert (sparse.shape, sparse.values.numpy().tolist(), dense.shape) == ([3, 2], [3, 3], [3, 2])
+    assert repr(ragged) == "<tf.RaggedTensor [[b'A', b'B'], []]>"
+    assert [row.numpy().tolist() for row in ragged] == [row.tolist() for row in ragged.numpy()] == ragged.to_list()
+
+
+def test_unicode_scripts_in_patterns_are_refused():
+    with pytest.raises(rillet.errors.UnimplementedError, match="Greek"):
+        rillet.strings.regex_full_match("a", r"\p{Greek}")
+
+
+def _lists(kind, values):
+    return st.one_of(st.just({}), st.lists(values, max_size=4).map(lambda x: {kind: {"value": x}}))
+
+
+FEATURES = {
+    "s": _lists("bytes_list", st.binary(max_size=200)),
+    "a_long_name": _lists("float_list", st.floats(width=32, allow_nan=False)),
+    "": _lists("int64_list", st.integers(-(2**63), 2**63 - 1)),
+    "s\0": _lists("int64_list", st.integers(0, 3)),
+}
+EXAMPLES = st.fixed_dictionaries({}, optional=FEATURES).map(
+    lambda features: protos.Example(features={"feature": features}).SerializeToString()
+)
+WANTED = (b"a_long_name", b"s", b""), (rillet.float32, rillet.string, rillet.int64)
+
+
+def _read(read):
+    try:
+        counts, values = read()
+    except rillet.errors.InvalidArgumentError:
+        return None
+    return counts.tolist(), [part.tobytes() if part.dtype != object else part.tolist() for part in values]
+
+
+def _with_protobuf(examples):
+    maps = [example_columns.parse(protos.Example, example).features.feature for example in examples]
+    return example_columns.of_messages(maps, *WANTED)
+
+
+@given(st.lists(EXAMPLES, min_size=1, max_size=4))
+def test_examples_read_in_step_are_what_protobuf_reads(examples):
+    batch = example_columns._Batch(examples, example_columns._Lookup(*WANTED))
+    assert _read(batch.columns) == _read(lambda: _with_protobuf(examples))
+
+
+@settings(max_examples=150)
+@given(EXAMPLES.filter(len), st.data())
+def test_damaged_examples_give_an_error_or_what_protobuf_reads(example, data):
+    damaged = bytearray(example)
+    damaged[data.draw(st.integers(0, len(example) - 1))] = data.draw(st.integers(0, 255))
+    examples = [example, bytes(damaged)] * 8
+    got, wanted = _read(lambda: example_columns.read(examples, *WANTED)), _read(lambda: _with_protobuf(examples))
+    assert got == wanted or wanted is None  # As in TensorFlow, damage inside an unused feature may go unseen.
