@@ -120,6 +120,13 @@ RECORDS = [
         ],
         bad=[Call(LOGITS, LENGTHS, beam_width=1, top_paths=2), Call(LOGITS, SHORT, beam_width=2, top_paths=2)],
     ),
+    Record(
+        "compat.v1.nn.ctc_loss",
+        [Call(LOGITS), Call(LOGITS.swapaxes(0, 1), time_major=False, ctc_merge_repeated=False)],
+        run=lambda tf, logits, **options: tf.compat.v1.nn.ctc_loss(
+            tf.SparseTensor(INDICES, VALUES, [3, 3]), logits, LENGTHS, **options
+        ),
+    ),
     Record("nn.ctc_greedy_decoder", [Call(LOGITS, LENGTHS)], gradient=False),
     Record("nn.ctc_beam_search_decoder", [Call(LOGITS, LENGTHS, 4, 2)], gradient=False),
     Record("nn.collapse_repeated", [Call(ints(3, 7, high=3), LENGTHS)]),

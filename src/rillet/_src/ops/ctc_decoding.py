@@ -12,6 +12,7 @@ from rillet._src.core.op import kernel
 from rillet._src.core.specs import UNKNOWN, Array, Spec
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import ctc
+from rillet._src.ops.sparse_tensor import SparseTensor
 
 _SPARSE_SHAPES = [UNKNOWN, 2], [UNKNOWN], [2]
 
@@ -162,30 +163,24 @@ def _beam_shape(inputs: Spec, sequence_length: Spec, *, beam_width: int, top_pat
     return *([shape] * top_paths for shape in _SPARSE_SHAPES), [batch, top_paths]
 
 
-def _sparse_tensor(*parts: Tensor) -> Any:
-    from rillet._src.ops.sparse import SparseTensor
-
-    return SparseTensor(*parts)
-
-
 def ctc_greedy_decoder(
     inputs: Any, sequence_length: Any, merge_repeated: bool = True, blank_index: int | None = None
-) -> tuple[list[Any], Tensor]:
+) -> tuple[list[SparseTensor], Tensor]:
     """The best class at each step without the blanks, as one sparse tensor in a list, and minus its total logit."""
     *parts, total = greedy_decoder_op(inputs, sequence_length, merge_repeated, blank_index)
-    return [_sparse_tensor(*parts)], total
+    return [SparseTensor(*parts)], total
 
 
 def ctc_beam_search_decoder_v1(
     inputs: Any, sequence_length: Any, beam_width: int = 100, top_paths: int = 1, merge_repeated: bool = True
-) -> tuple[list[Any], Tensor]:
+) -> tuple[list[SparseTensor], Tensor]:
     """`ctc_beam_search_decoder`, which by default also merges equal neighbours in the labels that it finds."""
     *parts, scores = beam_search_decoder_op(inputs, sequence_length, beam_width, top_paths, merge_repeated)
-    return list(map(_sparse_tensor, *parts)), scores
+    return list(map(SparseTensor, *parts)), scores
 
 
 def ctc_beam_search_decoder(
     inputs: Any, sequence_length: Any, beam_width: int = 100, top_paths: int = 1
-) -> tuple[list[Any], Tensor]:
+) -> tuple[list[SparseTensor], Tensor]:
     """The likeliest labels, as a sparse tensor for each path, and their log probabilities. The blank is last."""
     return ctc_beam_search_decoder_v1(inputs, sequence_length, beam_width, top_paths, merge_repeated=False)
