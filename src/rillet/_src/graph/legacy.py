@@ -8,7 +8,7 @@ from typing import Any
 
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import catalog, shaping
+from rillet._src.ops import catalog
 
 
 def older(function: Callable[..., Any], parameters: str) -> Callable[..., Any]:
@@ -46,10 +46,6 @@ def div(x: Any, y: Any, name: str | None = None) -> Tensor:
     return catalog.require("FloorDiv" if x.dtype.is_integer else "RealDiv")(x, y, name=name)
 
 
-class ResizeMethod:
-    BILINEAR, NEAREST_NEIGHBOR, BICUBIC, AREA = range(4)
-
-
 def _resizer(op_name: str) -> Callable[..., Tensor]:
     def resize(
         images: Any, size: Any, align_corners: bool = False, name: Any = None, half_pixel_centers: bool = False
@@ -63,19 +59,3 @@ def _resizer(op_name: str) -> Callable[..., Tensor]:
 
 _RESIZERS = [_resizer(f"Resize{kind}") for kind in ("Bilinear", "NearestNeighbor", "Bicubic", "Area")]
 resize_bilinear, resize_nearest_neighbor, resize_bicubic, resize_area = _RESIZERS
-
-
-def resize_images(
-    images: Any, size: Any, method: Any = 0, align_corners: bool = False, preserve_aspect_ratio: bool = False,
-    name: str | None = None,
-) -> Tensor:  # fmt: skip
-    """Resizes one image or a batch, placing pixels by their corners."""
-    if preserve_aspect_ratio:
-        raise NotImplementedError("resize_images: `preserve_aspect_ratio` is supported only by `image.resize`.")
-    names = ["bilinear", "nearest", "bicubic", "area"]
-    if method not in (*range(4), *names):
-        raise ValueError(f"resize_images: `method` must be a `ResizeMethod`, but is {method!r}.")
-    resize, images = _RESIZERS[names.index(method) if method in names else method], convert_to_tensor(images)
-    if len(images.shape) == 3:
-        return shaping.squeeze(resize(shaping.expand_dims(images, 0), size, align_corners), 0, name)
-    return resize(images, size, align_corners, name)
