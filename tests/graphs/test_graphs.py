@@ -62,6 +62,8 @@ def attributes(tf):
     with pytest.raises(ValueError):
         node.get_attr("absent")
     values = [node.get_attr("ksize"), node.get_attr("padding"), node.get_attr("T").name]
+    with tf.compat.v1.container("kept"):
+        values.append(tf.Variable(1.0).op.get_attr("container"))
     return values, node.type, list(node.node_def.input), [y.name for y in x.consumers()], str(x.op.get_attr("shape"))
 
 
@@ -135,7 +137,7 @@ def test_a_variable_that_starts_from_another():
 
 
 def test_a_shape_attribute_has_a_largest_rank():
-    with tf.Graph().as_default(), pytest.raises((TypeError, ValueError), match="254"):
+    with tf.Graph().as_default(), pytest.raises(tf.errors.InvalidArgumentError, match="254"):
         tf.compat.v1.placeholder(tf.float32, [1] * 255)
 
 

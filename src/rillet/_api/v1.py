@@ -12,6 +12,7 @@ from rillet._src.graph.building import (
     assign,
     assign_add,
     assign_sub,
+    container,
     count_up_to,
     get_collection,
     get_collection_ref,

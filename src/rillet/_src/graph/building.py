@@ -8,8 +8,9 @@ from typing import Any
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.op import Op
+from rillet._src.core.specs import MAX_RANK
 from rillet._src.core.tensor import Tensor
-from rillet._src.graph.nodes import Operation
+from rillet._src.graph.nodes import BadAttributeError, Operation
 from rillet._src.graph.scopes import get_default_graph, group
 from rillet._src.ops import basic, references
 from rillet._src.ops.indexed_slices import IndexedSlices
@@ -54,6 +55,8 @@ def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tenso
     """A tensor that every run that needs it must feed."""
     if executing_eagerly():
         raise RuntimeError("A placeholder needs a graph. Use `with Graph().as_default()` or `disable_eager_execution`.")
+    if isinstance(shape, list | tuple) and len(shape) > MAX_RANK:
+        raise BadAttributeError.of(f"A shape may have at most rank {MAX_RANK}, but this one has rank {len(shape)}.")
     return basic.placeholder(dtype=dtype, shape=shape, name=name)
 
 
@@ -62,6 +65,11 @@ def placeholder_with_default(input: Any, shape: Any, name: str | None = None) ->
     input = convert_to_tensor(input)
     input.shape.assert_is_compatible_with(shape)
     return basic.placeholder_with_default(input, shape=shape, name=name)
+
+
+def container(container_name: str) -> Any:
+    """Puts the variables and tables made in this block in a named container."""
+    return get_default_graph().container(container_name)
 
 
 def add_to_collection(name: Any, value: Any) -> None:

@@ -31,6 +31,7 @@ class Graph(Context):
     own_paths: tuple[str, ...] = ()  # The folders of the models loaded into it, which imported nodes may read.
     # What the enclosing `with` blocks ask of each new node.
     _prefix = ""
+    _container = ""
     _control_inputs: tuple[Operation, ...] = ()
     _devices: tuple[str | Callable[[Operation], Any], ...] = ()
     _colocated: tuple[Operation, ...] = ()
@@ -85,6 +86,8 @@ class Graph(Context):
         """Adds a node, unchecked. Without `specs`, they are inferred when first asked for."""
         self.check_not_finalized()
         name = self._node_name(name) if name else self.unique_name(op.name.lstrip("_"))
+        if self._container and attrs.get("container") == "":
+            attrs = op.bind(attrs.input_dtypes, {**attrs, "container": self._container})
         node = Operation(self, name, op, inputs, attrs, specs, self._control_inputs)
         if self._devices or self._colocated:
             self.place(node)
@@ -252,6 +255,10 @@ class Graph(Context):
             if not self.building_function or getattr(element, "graph", None) is self:
                 nodes.append(self._node_of(element))
         return self._setting("_control_inputs", tuple(dict.fromkeys(nodes)))
+
+    def container(self, container_name: str) -> Any:
+        """New variables and tables go in this container. Their shared names count only within it."""
+        return self._setting("_container", container_name)
 
     def _node_of(self, obj: Any) -> Operation:
         element = self.as_graph_element(obj)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -162,8 +163,8 @@ def import_graph_def(
         raise TypeError(f"`input_map` must be a dictionary, but is a {type(input_map).__name__}.")
     if isinstance(return_elements, str | bytes):
         raise TypeError(f"`return_elements` must be a list of names, but is {return_elements!r}.")
-    # A copy, since nodes are decoded later, and the caller may change the message by then.
-    graph_def = protos.GraphDef.FromString(protos.adopt(protos.GraphDef, graph_def).SerializeToString())
+    # Always a copy, since nodes are decoded later, and the caller may change the message by then.
+    graph_def = copy.deepcopy(graph_def) if type(graph_def) is protos.GraphDef else protos.adopt(protos.GraphDef, graph_def)
     if producer_op_list is not None:
         _strip_defaults(graph_def, producer_op_list)
     mapped = {canonical(as_text(key)): value for key, value in (input_map or {}).items()}

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from rillet._src.core.dtypes import DType
-from rillet._src.core.errors import OpError
+from rillet._src.core.errors import InvalidArgumentError, OpError
 from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Spec, dims_of
@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from rillet._src.graph.graph import Graph
 
 default_session: ContextVar[Any] = ContextVar("session", default=None)
+
+
+class BadAttributeError(InvalidArgumentError, ValueError):
+    """TensorFlow's runtime raises the first of these classes, and its Python layer the second."""
 
 
 def _run(element: SymbolicTensor | Operation, feed_dict: Any, session: Any) -> Any:
@@ -143,7 +147,7 @@ class Operation:
 
         attributes = self.node_def.attr
         if name not in attributes:
-            raise ValueError(f"The node {self.name!r} has no attribute {name!r}. It has: {', '.join(attributes)}.")
+            raise BadAttributeError.of(f"{self.name!r} has no attribute {name!r}. It has: {', '.join(attributes)}.")
         return plain_value(attributes[name])
 
     def run(self, feed_dict: Any = None, session: Any = None) -> None:

@@ -152,17 +152,18 @@ class Session:
     def close(self) -> None:
         """Frees the session's variables and programs."""
         self._shut(lambda: RuntimeError("This session is closed."))
+        self.resources.release()
 
     def _shut(self, refusal: Callable[[], Exception]) -> None:
         self._refusal, self._calls, self._programs = refusal, {}, {}
-        self.resources.release()
         _open_sessions.discard(self)
 
     @staticmethod
     def reset(target: str, containers: Sequence[str] | None = None, config: Any = None) -> None:
-        """Closes every open session. Each holds its own containers, so theirs are all released."""
+        """Releases these containers, or the default one, in every open session, and closes those sessions."""
         _check_target(target)
         for session in list(_open_sessions):
+            session.resources.release(containers or [""])
             session._shut(lambda: CancelledError.of("This session was closed by `Session.reset`."))
 
 
