@@ -11,6 +11,7 @@ def names(tf):
     made = [tf.constant(1, name="k") for _ in range(2)] + [tf.constant(1, name="K"), tf.constant(1, name="k_1")]
     with tf.name_scope("outer") as outer, tf.name_scope("inner"):
         made += [tf.constant(1), tf.Variable(1.0, name="v"), tf.Variable(1.0, name="v")]
+        assert tf.get_current_name_scope() == "outer/inner"
     with tf.name_scope("outer"):
         made.append(tf.constant(1))
     with tf.name_scope(outer):
@@ -113,11 +114,48 @@ def older_arguments(tf):
         v1.div(tf.constant([7, -7]), 2),
         v1.pad(x, [[0, 1], [0, 0]], "CONSTANT", "named", 3.0),
         v1.nn.max_pool(value=x[None, :, :, None], ksize=[1, 1, 2, 1], strides=[1] * 4, padding="VALID"),
+        v1.image.resize_images(x[:, :, None], [4, 4]),
+        v1.image.resize_nearest_neighbor(x[None, :, :, None], [3, 3], align_corners=True),
     ]
     return [value.tolist() for value in v1.Session().run(results)]
 
 
-@pytest.mark.parametrize("program", [names, shapes, placement, attributes, lookups, variables, older_arguments])
+def tables_and_sparse_tensors(tf):
+    v1, words = tf.compat.v1, tf.compat.v1.sparse_placeholder(tf.string, [None, 3], "words")
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a", "b"], [1, 2]), -1)
+    found, feeds = words.with_values(table.lookup(words.values)), {words: ([[0, 1], [1, 2]], ["b", "c"], [2, 3])}
+    with v1.Session() as session:
+        with pytest.raises(tf.errors.FailedPreconditionError):
+            session.run(found, feeds)
+        v1.tables_initializer().run()
+        value, dense = session.run([found, tf.sparse.to_dense(found)], feeds)
+    return type(value).__name__, [part.tolist() for part in value], dense.tolist(), words.shape.as_list()
+
+
+def control_flow(tf):
+    n, total = tf.compat.v1.placeholder(tf.int32, []), tf.Variable(2.0)
+    _, power = tf.while_loop(lambda i, _: i < n, lambda i, y: (i + 1, y * total), [0, 1.0])
+    result = tf.cond(n > 1, lambda: power * total, lambda: total.assign_add(1.0) * 1)
+    fetches = [result, tf.gradients(power, total)[0]]
+    with tf.compat.v1.Session() as session:
+        total.initializer.run()
+        return [session.run(fetches, {n: 3}), session.run(result, {n: 0}), total.eval()]
+
+
+PROGRAMS = [
+    names,
+    shapes,
+    placement,
+    attributes,
+    lookups,
+    variables,
+    older_arguments,
+    tables_and_sparse_tensors,
+    control_flow,
+]
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
 def test_programs_agree(program, tensorflow):
     with tf.Graph().as_default():
         got = program(tf)
@@ -182,7 +220,8 @@ def test_tensorflow_runs_an_exported_graph(tensorflow):
         total.assign_add(tf.reduce_sum(x))
         total.assign(total * 2)
         first, second = tf.split(x, 2)
-        return tf.nn.softmax(first * second) + total
+        _, power = tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, y * first), [0, second])
+        return tf.cond(total > 1, lambda: tf.nn.softmax(power) + total, lambda: power * other)
 
     with tf.Graph().as_default() as graph:
         x = tf.compat.v1.placeholder(tf.float32, [4], name="x")

@@ -124,3 +124,16 @@ def test_the_oldest_tables(v1, both):
     pair = both()
     pair.run(fill)
     pair.run(found)
+
+
+def test_a_train_op_that_the_file_holds(v1, both):
+    ids = v1.placeholder(v1.int32, [None])
+    table, weights, step = v1.Variable(floats(4, 3)), v1.Variable(floats(3, 3)), v1.train.create_global_step()
+    states = v1.scan(lambda state, row: v1.tanh(v1.linalg.matvec(weights, state) + row), v1.gather(table, ids))
+    loss = v1.reduce_mean(v1.square(states))
+    train, start = v1.train.AdamOptimizer(0.01).minimize(loss, step), v1.global_variables_initializer()
+    pair = both()
+    pair.run(start)
+    for _ in range(3):
+        pair.run([loss, train], {ids: [0, 2, 2, 1]})
+        pair.run([table, weights, step])

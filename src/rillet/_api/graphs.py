@@ -3,4 +3,4 @@ from rillet._src.core.lifting import init_scope
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.importer import import_graph_def
 from rillet._src.graph.nodes import Operation
-from rillet._src.graph.scopes import control_dependencies, device, group, no_op
+from rillet._src.graph.scopes import control_dependencies, device, get_current_name_scope, group, no_op

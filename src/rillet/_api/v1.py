@@ -33,6 +33,7 @@ from rillet._src.graph.building import (
     scatter_nd_update,
     scatter_sub,
     scatter_update,
+    sparse_placeholder,
     tables_initializer,
     trainable_variables,
     variables_initializer,

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from rillet._src.core import dtypes
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.op import Op
+from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import MAX_RANK
 from rillet._src.core.tensor import Tensor
 from rillet._src.graph.nodes import BadAttributeError, Operation
 from rillet._src.graph.scopes import get_default_graph, group
 from rillet._src.ops import basic, references
 from rillet._src.ops.indexed_slices import IndexedSlices
+from rillet._src.ops.sparse_tensor import SparseTensor
 from rillet._src.ops.variable import Variable
 
 
@@ -65,6 +68,22 @@ def placeholder_with_default(input: Any, shape: Any, name: str | None = None) ->
     input = convert_to_tensor(input)
     input.shape.assert_is_compatible_with(shape)
     return basic.placeholder_with_default(input, shape=shape, name=name)
+
+
+def sparse_placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> SparseTensor:
+    """A sparse tensor that is fed a `SparseTensorValue`, or a tuple of indices, values and shape."""
+    declared = TensorShape(
+        [None if size == -1 else size for size in shape] if isinstance(shape, list | tuple) else shape
+    )
+    indices_name, values_name, shape_name = (name and f"{name}/{part}" for part in ("indices", "values", "shape"))
+    if declared.is_fully_defined():
+        dense_shape = placeholder_with_default(convert_to_tensor(declared, dtypes.int64), [declared.rank], shape_name)
+    else:
+        dense_shape = placeholder(dtypes.int64, [declared.rank], shape_name)
+    values = placeholder(dtype, [None], values_name)
+    sparse = SparseTensor(placeholder(dtypes.int64, [None, declared.rank], indices_name), values, dense_shape)
+    sparse.set_shape(declared)
+    return sparse
 
 
 def container(container_name: str) -> Any:

@@ -188,7 +188,9 @@ class Graph(Context):
                 raise ValueError(f"{name!r} does not name {wanted}. A tensor's name has the form 'operation:index'.")
             return self._named(name)
         element = _element(obj)
-        if not isinstance(element, (SymbolicTensor,) * allow_tensor + (Operation,) * allow_operation):
+        if not (
+            allow_tensor if isinstance(element, SymbolicTensor) else allow_operation and isinstance(element, Operation)
+        ):
             raise TypeError(f"Cannot use {obj!r}, of type {type(obj).__name__}, as {wanted} of a graph.")
         if element.graph is not self:
             raise ValueError(f"{element!r} belongs to another graph.")

@@ -164,7 +164,9 @@ def import_graph_def(
     if isinstance(return_elements, str | bytes):
         raise TypeError(f"`return_elements` must be a list of names, but is {return_elements!r}.")
     # Always a copy, since nodes are decoded later, and the caller may change the message by then.
-    graph_def = copy.deepcopy(graph_def) if type(graph_def) is protos.GraphDef else protos.adopt(protos.GraphDef, graph_def)
+    graph_def = (
+        copy.deepcopy(graph_def) if type(graph_def) is protos.GraphDef else protos.adopt(protos.GraphDef, graph_def)
+    )
     if producer_op_list is not None:
         _strip_defaults(graph_def, producer_op_list)
     mapped = {canonical(as_text(key)): value for key, value in (input_map or {}).items()}

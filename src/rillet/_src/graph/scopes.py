@@ -8,6 +8,7 @@ from typing import Any
 
 from rillet._src.core import nest
 from rillet._src.core.context import PLAIN, Scope, current
+from rillet._src.core.names import eager_prefix
 from rillet._src.graph.devices import device_parts
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.nodes import Operation
@@ -39,6 +40,11 @@ def disable_eager_execution() -> None:
 
 def enable_eager_execution() -> None:
     current.set(PLAIN)
+
+
+def get_current_name_scope() -> str:
+    """The prefix that new names get, without its last slash."""
+    return eager_prefix.get().removesuffix("/") if current.get().context.eager else get_default_graph().get_name_scope()
 
 
 def control_dependencies(control_inputs: Iterable[Any] | None) -> AbstractContextManager[None]:
