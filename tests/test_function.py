@@ -48,6 +48,20 @@ def test_python_values_that_only_compare_equal_get_their_own_traces():
     assert function.experimental_get_tracing_count() == 6
 
 
+def test_a_set_is_its_present_members():
+    function, members = tf.function(len), set()
+    for count in range(3):
+        assert function(members) == count
+        members.add(count)
+
+
+def test_concrete_functions_also_take_their_tensors_flat():
+    concrete = tf.function(lambda x: x[0] - x[1]).get_concrete_function([tf.TensorSpec([], name=name) for name in "ab"])
+    one, three = tf.constant(1.0), tf.constant(3.0)
+    assert concrete([one, three]) == concrete(one, three) == concrete(b=three, a=one) == -2
+    assert [tensor.name for tensor in (*concrete.graph.inputs, *concrete.outputs)] == ["a:0", "b:0", "Identity:0"]
+
+
 def test_repeated_calls_route_each_array_to_its_parameter():
     @tf.function
     def function(a, b, *rest, c=None, **more):

@@ -133,7 +133,10 @@ def _branches_gradient(step: Step, grads: Gradients, wanted: Sequence[bool]) -> 
         return [None, *control_flow.branch(selector, thunks, is_case, "branch_grad")]
     if is_case:
         return [None, *control_flow.switch_case(selector, thunks)]
-    return [None, *control_flow.cond(selector.shape.num_elements() if selector.ndim else selector, *thunks)]
+    return [
+        None,
+        *control_flow.cond(selector.shape.num_elements() if selector.ndim else selector, thunks[0], thunks[1]),
+    ]
 
 
 for _name in "StatefulPartitionedCall", "PartitionedCall", "If", "StatelessIf", "Case", "StatelessCase":

@@ -15,7 +15,7 @@ from rillet._src.core.context import Body, current, using
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.op import composite
 from rillet._src.core.tensor import EagerTensor, Tensor
-from rillet._src.graph.function import Function, as_outputs, fill_outputs, plain_spec, trace
+from rillet._src.graph.function import as_outputs, fill_outputs, plain_spec, trace
 from rillet._src.ops.variable import Variable, watch_variables
 
 # A gradient is traced along with its function, and may call that function. This is where the nesting stops.
@@ -111,7 +111,7 @@ def _mark_traced(
         function, found = trace(lambda: [], [], "custom_gradient"), error
     finally:
         _order.reset(token)
-    backward = Function(function.name, function.graph, function.inputs, function.outputs, function.effects)
+    backward = function.without_captures
     backward.derived["gradients"] = found
     return _marker(outputs, inputs, function.captures, backward=backward)
 

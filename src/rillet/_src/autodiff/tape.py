@@ -129,7 +129,9 @@ class GradientTape:
                 raise ValueError(f"There are {len(targets)} targets, but {len(seeds)} `output_gradients`.")
             seeds = [_seed(seed, tensor) for seed, tensor in zip(seeds, targets)]
         leaves = nest.flatten(sources)
-        tensors = [tensor_of(leaf.values if isinstance(leaf, CompositeTensor) else leaf) for leaf in leaves]
+        tensors = [
+            tensor_of(getattr(leaf, "values", leaf) if isinstance(leaf, CompositeTensor) else leaf) for leaf in leaves
+        ]
         results = []
         for leaf, tensor, grad in zip(leaves, tensors, self._backward_pass(targets, tensors)(seeds)):
             if grad is None and zero:

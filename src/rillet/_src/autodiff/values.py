@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from rillet._src.core import dtypes
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.specs import Spec
-from rillet._src.core.tensor import Tensor
+from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.ops import arithmetic, casting, creation, joining, variables
 from rillet._src.ops.indexed_slices import IndexedSlices
 
@@ -48,4 +50,6 @@ def zeros_like(tensor: Tensor) -> Tensor:
 
 
 def ones_like(tensor: Tensor) -> Tensor:
+    if type(tensor) is EagerTensor and not tensor.array.ndim and tensor.dtype.is_floating:
+        return EagerTensor(np.array(1, tensor.array.dtype), tensor.dtype)  # The usual seed, without dispatch.
     return creation.ones_like(value_of(tensor))

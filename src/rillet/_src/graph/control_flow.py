@@ -224,7 +224,7 @@ def while_loop(
         if not isinstance(result, list | tuple) or len(loop_vars) == 1 != len(result):
             result = [result]
         nest.assert_same_structure(list(loop_vars), list(result), check_types=False)
-        return nest.rebuild(loop_vars, list(result))
+        return result if executing_eagerly() else nest.rebuild(loop_vars, list(result))
 
     if executing_eagerly():
         values, count, most = loop_vars, 0, None if limit is None else int(limit)

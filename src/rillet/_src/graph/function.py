@@ -60,6 +60,11 @@ class Function:
     def stateful(self) -> bool:
         return any(node.definition.stateful for node in self.nodes)
 
+    @cached_property
+    def without_captures(self) -> Function:
+        """The same function with only ordinary inputs, for a node to hold without keeping the captures alive."""
+        return Function(self.name, self.graph, self.inputs, self.outputs, self.effects)
+
     def replay(self, inputs: Sequence[Tensor], inline: bool = False) -> list[Tensor]:
         """Executes the nodes one by one in the current context, and with `inline` those of the functions it calls.
 
@@ -82,7 +87,7 @@ class Function:
         """The op that calls this function on all its inputs."""
         op = calls.stateful_call if self.stateful else calls.stateless_call
         taken, given = (tuple(tensor.dtype.base_dtype for tensor in side) for side in (self.inputs, self.outputs))
-        return op, op.bind(taken, {"Tin": taken, "Tout": given, "f": self})
+        return op, op.bind(taken, {"Tin": taken, "Tout": given, "f": self.without_captures if self.captures else self})
 
     def call(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         op, attrs = self.call_op()
@@ -151,8 +156,8 @@ class FuncGraph(Graph, Trace):
         used = set(nodes)  # Among them the placeholders of the captures that matter.
         captures = [(outer, inner) for outer, inner in self.captured.values() if inner.op in used]
         self.captured, self.outer_values, self._lifted = {}, {}, {}
-        all_inputs = [*inputs, *(inner for _, inner in captures)]
-        return Function(self.name, self, all_inputs, own_outputs, effects, [outer for outer, _ in captures])
+        self.inputs, self.outputs = [*inputs, *(inner for _, inner in captures)], own_outputs
+        return Function(self.name, self, self.inputs, own_outputs, effects, [outer for outer, _ in captures])
 
 
 def order_effects(nodes: Sequence[Operation]) -> list[Operation]:

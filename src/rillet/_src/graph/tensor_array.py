@@ -9,6 +9,7 @@ from rillet._src.core import dtypes
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
+from rillet._src.core.errors import OutOfRangeError, invalid
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.tensor import Tensor
 from rillet._src.core.type_specs import CompositeTensor, TensorSpec, TypeSpec
@@ -61,13 +62,22 @@ class TensorArray(CompositeTensor):
 
     def _elements(self, value: Any, stacked: bool) -> Tensor:
         """`value` as a tensor, once its shape is known to fit."""
-        tensor = convert_to_tensor(value, self.dtype)
+        tensor = convert_to_tensor(value, dtype_hint=self.dtype)
+        if tensor.dtype.base_dtype is not self.dtype:
+            problem = f"This TensorArray holds {self.dtype.name}, but got {tensor.dtype.name}."
+            raise invalid(problem) if executing_eagerly() else ValueError(problem)
         shape = tensor.shape[1:] if stacked else tensor.shape
         if not self.element_shape.is_compatible_with(shape):
             raise ValueError(f"The elements of this TensorArray have shape {self.element_shape}, but got {shape}.")
         if self._infer_shape:
             self.element_shape = self.element_shape.merge_with(shape)
         return tensor
+
+    def _position(self, index: Any, may_grow: bool) -> Tensor:
+        position: Any = _index(index)
+        if executing_eagerly() and not position.ndim and (position < 0 or not (may_grow or position < self.size())):
+            raise OutOfRangeError.of(f"Index {int(position)} is outside of this TensorArray, of size {self.size():d}.")
+        return position
 
     def _with(self, flow: Tensor) -> TensorArray:
         array = self if executing_eagerly() else copy.copy(self)  # Eager code may rely on writes being in place.
@@ -81,11 +91,15 @@ class TensorArray(CompositeTensor):
         return lists.length(self.flow, name=name) if self._size is None else basic.constant(self._size)
 
     def read(self, index: Any, name: str | None = None) -> Tensor:
-        return lists.get_item(self.flow, _index(index), encoded(self.element_shape), self.dtype, name=name)
+        return lists.get_item(
+            self.flow, self._position(index, False), encoded(self.element_shape), self.dtype, name=name
+        )
 
     def write(self, index: Any, value: Any, name: str | None = None) -> TensorArray:
         item = self._elements(value, stacked=False)
-        return self._with(lists.set_item(self.flow, _index(index), item, self.dynamic_size, name=name))
+        return self._with(
+            lists.set_item(self.flow, self._position(index, self.dynamic_size), item, self.dynamic_size, name=name)
+        )
 
     def stack(self, name: str | None = None) -> Tensor:
         """All elements, along a new first axis."""

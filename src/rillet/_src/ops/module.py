@@ -40,11 +40,11 @@ class Module(AutoTrackable):
 
     @property
     def trainable_variables(self) -> tuple[Variable, ...]:
-        return tuple(variable for variable in Module.variables.__get__(self) if variable.trainable)  # type: ignore[attr-defined]
+        return tuple(variable for variable in Module.variables.__get__(self) if variable.trainable)
 
     @property
     def non_trainable_variables(self) -> tuple[Variable, ...]:
-        return tuple(variable for variable in Module.variables.__get__(self) if not variable.trainable)  # type: ignore[attr-defined]
+        return tuple(variable for variable in Module.variables.__get__(self) if not variable.trainable)
 
     @property
     def submodules(self) -> tuple[Module, ...]:

@@ -376,14 +376,14 @@ class Variable(Operand, Trackable):
         ]
         return self.scatter_nd_update(joining.stack([*positions, indices], -1), sparse_delta.values, name)
 
-    def __getitem__(self, key: Any) -> Tensor:  # type: ignore[override]
+    def __getitem__(self, key: Any) -> Tensor:
         """A slice of the value. Its `assign` writes to that part of the variable."""
         from rillet._src.ops import slicing
 
         def assign(value: Any, name: str | None = None) -> Any:
             bounds, masks = slicing.encode_key(key)
             inputs = [*bounds, convert_to_tensor(value, self._dtype)]
-            return self._update(variables.strided_slice_assign, inputs, name, **masks)
+            return self._update(variables.strided_slice_assign, inputs, name, True, **masks)
 
         part: Any = convert_to_tensor(self)[key]
         part.assign = assign
@@ -403,7 +403,7 @@ class Variable(Operand, Trackable):
     def __iter__(self) -> Iterator[Tensor]:
         return iter(self.value())
 
-    def __iadd__(self, other: Any) -> Any:
+    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
         raise RuntimeError("`+=` and the like would replace the variable with a tensor. Use `assign_add` or `assign`.")
 
     __isub__ = __imul__ = __itruediv__ = __ipow__ = __iadd__

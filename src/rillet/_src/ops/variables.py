@@ -41,7 +41,7 @@ def cell_of(resource: Array, dtype: np.dtype[Any] | None = None) -> Cell:
 
 
 def _held(resource: Spec) -> Shape | None:
-    return resource.contents and resource.contents.dims
+    return None if resource.contents is None else resource.contents.dims
 
 
 @kernel("VarHandleOp", "-> resource: resource", ignores=("debug_name", "allowed_devices"), **_WRITER)

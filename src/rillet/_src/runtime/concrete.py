@@ -26,7 +26,7 @@ from rillet._src.runtime.trace_types import Constant
 _OMITTED: Any = object()
 
 
-class ArgumentError(TypeError, InvalidArgumentError):  # type: ignore[misc]
+class ArgumentError(TypeError, InvalidArgumentError):
     """The arguments do not fit a function. TensorFlow raises either base class, depending on the route."""
 
     __init__ = InvalidArgumentError.__init__
@@ -104,6 +104,18 @@ class ConcreteFunction(QuickCallable):
         return ArgumentError.of(f"{self._heading()}: {problem}")
 
     def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Any]]:
+        try:
+            return self, self._match(args, kwargs)
+        except ArgumentError:
+            # The tensors may also come flat: by position, and then by the names of their specs.
+            names = [getattr(spec, "name", None) for _, spec in self._inputs][len(args) :]
+            values = [*args, *(kwargs[name] for name in names if name in kwargs)]
+            fits = len(values) == len(self._inputs) == len(args) + len(kwargs)
+            if fits and all(isinstance(value, Tensor | Variable) for value in values):
+                return self, values
+            raise
+
+    def _match(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         if len(args) > len(self._names):
             raise self._refusal(f"it takes {len(self._names)} positional arguments, but got {len(args)}.")
         given = dict(zip(self._names, args))
@@ -114,7 +126,7 @@ class ConcreteFunction(QuickCallable):
         values: list[Any] = []
         for name in [*self._names[: len(self._args)], *sorted(self._kwargs)]:
             self._collect(name, self._expected[name], given.get(name, _OMITTED), values)
-        return self, values
+        return values
 
     def _collect(self, name: str, expected: Any, value: Any, values: list[Any]) -> None:
         """Checks the nesting and the constants of one argument, and gathers what stands for its tensors."""
@@ -220,7 +232,7 @@ class ConcreteFunction(QuickCallable):
         sections = {
             "Input Parameters": [f"{name}: {_describe(value)}" for name, value in self._expected.items()],
             "Output Type": [_describe(self.structured_outputs)],
-            "Captures": [_describe((variables_of([tensor]) or [tensor])[0]) for tensor in self.function.captures],
+            "Captures": [_describe([*variables_of([tensor]), tensor][0]) for tensor in self.function.captures],
         }
         return "\n".join("\n  ".join([f"{title}:", *(lines or ["None"])]) for title, lines in sections.items())
 

@@ -16,7 +16,8 @@ from rillet._src.core.context import current, using
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.type_specs import DenseSpec, TensorSpec, TypeSpec
-from rillet._src.graph.function import FuncGraph, as_outputs
+from rillet._src.graph.function import FuncGraph, as_outputs, fill_outputs
+from rillet._src.ops import basic
 from rillet._src.ops.variable import Variable, VariableSpec
 from rillet._src.runtime.concrete import ArgumentError, ConcreteFunction
 from rillet._src.runtime.quick import QuickCallable, forgetter
@@ -144,7 +145,7 @@ class PolymorphicFunction(QuickCallable):
         bound = self._bind_arguments(args, kwargs)
         if self.input_signature is not None:
             concrete, _ = self._specialize(self._bind_arguments(self.input_signature, {}))
-            return concrete._resolve(bound.args, bound.kwargs)
+            return concrete, concrete._match(bound.args, bound.kwargs)
         return self._specialize(bound)
 
     def _bind_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> inspect.BoundArguments:
@@ -203,7 +204,9 @@ class PolymorphicFunction(QuickCallable):
             described.append(TensorSpec(each.shape, each.dtype, each.name or inner[-1].op.name) if named else each)
         args, kwargs = nest.pack_sequence_as(arguments, inner)
         with using(graph):
-            result, outputs = as_outputs(self.python_function(*args, **kwargs))
+            result, outputs = as_outputs(self.python_function(*args, **dict(sorted(kwargs.items()))))
+            outputs = list(map(basic.identity_op, outputs))  # Tools for exported graphs look for these names.
+        result = fill_outputs(result, outputs)
         function = graph.finish(parameters.inputs, outputs)
         self._counts["traces"] += 1
         concrete = ConcreteFunction(function, nest.pack_sequence_as(arguments, described), result, self._signature)

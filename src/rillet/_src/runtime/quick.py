@@ -90,7 +90,7 @@ class QuickCallable(Trackable):
         if _scope() is not PLAIN:
             return self._call_slowly(args, kwargs)
         key: list[Any] = [*kwargs]
-        arrays = []
+        arrays: list[Array] = []
         borrowed = False
         for value in (*args, *kwargs.values()) if kwargs else args:
             kind = type(value)
@@ -142,7 +142,7 @@ class QuickCallable(Trackable):
 
     def _remember(self, given: _Fingerprint, concrete: ConcreteFunction, order: list[Any]) -> None:
         """`order` gives, for each input, its position among the values and then the objects."""
-        if any(nest.is_nested(value) or isinstance(value, CompositeTensor) for value in given.objects):
+        if any(nest.is_nested(value) or isinstance(value, CompositeTensor | set) for value in given.objects):
             return  # Its parts may change while it stays the same object.
         if not all(isinstance(tensor, EagerTensor) for tensor in concrete.function.captures):
             return

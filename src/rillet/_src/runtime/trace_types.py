@@ -18,17 +18,18 @@ from rillet._src.ops.variable import Variable
 class Constant:
     """An argument that is no tensor. A trace holds for values equal to it, and keeps it alive only if it must."""
 
-    __slots__ = ("_get", "_hash", "_type")
+    __slots__ = ("_by_identity", "_get", "_hash", "_type")
 
     def __init__(self, value: Any) -> None:
         self._type = type(value)
+        value = frozenset(value) if isinstance(value, set) else value
+        self._by_identity = self._type.__eq__ is object.__eq__
         try:
             self._hash = hash(repr(value) if isinstance(value, float) else value)  # NaN hashes by identity.
-        except TypeError:
-            self._hash = 0
-        # A value that compares by identity is of no use once it is gone.
-        by_identity = self._type.__eq__ is object.__eq__ and self._type.__weakrefoffset__
-        self._get: Any = weakref.ref(value) if by_identity else lambda: value
+        except TypeError:  # It can change, or holds tensors, so an equal one is not the same to a trace.
+            self._hash, self._by_identity = id(value), True
+        is_weak = self._by_identity and self._type.__weakrefoffset__
+        self._get: Any = weakref.ref(value) if is_weak else lambda: value
 
     @property
     def value(self) -> Any:
@@ -44,7 +45,7 @@ class Constant:
             return False
         if isinstance(mine, float) and isinstance(other, float):
             return mine.hex() == other.hex()  # Tells the zeros apart, and NaN is itself.
-        return mine is other or (mine == other) is True
+        return mine is other or (not self._by_identity and (mine == other) is True)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
