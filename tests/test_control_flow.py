@@ -165,6 +165,41 @@ def test_a_tape_outside_may_use_only_some_outputs():
     assert [tape.gradient(a, w), tape.gradient(b, w)] == [6, 1]
 
 
+def test_gradients_of_a_loaded_loop(tensorflow, tmp_path):
+    class Model(tensorflow.Module):
+        def __init__(self):
+            self.w, self.table = tensorflow.Variable(W), tensorflow.Variable(X)
+
+        @tensorflow.function(input_signature=[tensorflow.TensorSpec([None, None], "int32")], autograph=False)
+        def __call__(self, ids):
+            x = tensorflow.gather(self.table, ids)
+            states = tensorflow.scan(lambda h, row: tensorflow.tanh(h @ self.w + row), x)
+            return tensorflow.cond(ids[0, 0] > 0, lambda: states * self.w[0], lambda: states)
+
+    def gradients(tf):
+        model = tf.saved_model.load(str(tmp_path))
+        with tf.GradientTape() as tape:
+            y = model(tf.constant([[1, 2], [0, 0], [3, 1]]))
+        return map(tf.convert_to_tensor, tape.gradient(y, [model.w, model.table]))
+
+    tensorflow.saved_model.save(Model(), str(tmp_path))
+    for mine, theirs in zip(gradients(tf), gradients(tensorflow)):
+        assert_close(mine, theirs)
+
+
+def test_gradients_of_nodes_that_exist_already():
+    w = tf.Variable(2.0)
+    times_w = tf.function(lambda x: x * w)
+
+    @tf.function
+    def derivatives(x):
+        y = tf.while_loop(lambda y: y < 9, lambda y: tf.cond(y > 1, lambda: times_w(y), lambda: y + w), [x])[0]
+        first = tf.gradients(times_w(y), [x, w])  # Of (x + w) * w**3.
+        return first, tf.gradients(first[1], [x, w])
+
+    assert derivatives(tf.constant(1.0)) == ([8, 44], [12, 60])
+
+
 def test_control_flow_in_a_graph():
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         x, total = tf.compat.v1.placeholder(tf.int32, []), tf.Variable(0)

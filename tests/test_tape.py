@@ -198,6 +198,20 @@ def test_a_gradient_uses_the_value_that_was_read(run):
     assert run(gradient) == 6
 
 
+@pytest.mark.parametrize("in_branch", [False, True])
+def test_a_gradient_of_only_some_outputs_of_a_function(in_branch):
+    bias = tf.Variable([1.0, 2.0])
+
+    def halves(x):
+        first, second = tf.split(x + bias, 2, 1)
+        return 2 * first, 3 * second
+
+    body = (lambda x: tf.cond(x[0, 0] > 0, lambda: halves(x), lambda: (x, x))) if in_branch else halves
+    with tf.GradientTape(persistent=True) as tape:
+        outputs = tf.function(body, [tf.TensorSpec([None, 2])])(tf.ones([5, 2]))
+    assert [tape.gradient(y, bias).numpy().tolist() for y in outputs] == [[10, 0], [0, 15]]
+
+
 def test_foreign_variables(run):
     class Wrapper:
         value = tf.Variable(3.0)

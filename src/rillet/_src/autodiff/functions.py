@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rillet._src.autodiff.backward import STEP_RULES, Gradients, backward, reached, steps_of
-from rillet._src.autodiff.values import dense, gradient_spec
+from rillet._src.autodiff.values import dense, gradient_spec, zeros_like
 from rillet._src.core import dtypes, nest
 from rillet._src.core.context import current, runtime, using
 from rillet._src.core.op import Op
@@ -15,7 +15,7 @@ from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.graph import size_values
-from rillet._src.graph.function import FuncGraph, Function, fill_outputs, plain_spec, recompute
+from rillet._src.graph.function import FuncGraph, Function, fill_outputs, plain_spec, recompute, trace
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.ops import basic
 from rillet._src.ops.variable import variables_of, watch_variables
@@ -26,6 +26,10 @@ class Backward(NamedTuple):
 
     function: Function
     gradients: list[Any]
+
+
+class _NotKeptError(LookupError):
+    """A backward pass needs the result of a stateful op that the forward function does not return."""
 
 
 class _BackwardGraph(FuncGraph):
@@ -84,7 +88,9 @@ class Derivative:
         places = list(enumerate([*self._inputs, *self._outputs]))
         # A tensor may have several places. The first of an input is itself, and the last of a residual is its own.
         self._places = {id(tensor): place for place, tensor in places + places[: len(specs)]}
-        self.forward = self.graph.finish(self._inputs, self._outputs)
+        self.forward = whole = self.graph.finish(self._inputs, self._outputs)
+        if any(node.type in STEP_RULES for node in self.graph.nodes):  # A later backward pass may change these.
+            self.forward = trace(lambda *inputs: whole.replay(inputs, inline=True), specs, whole.name)
 
     def _all_residuals(self) -> list[Any]:
         """What a backward pass from every output needs, or from each that allows one."""
@@ -98,6 +104,9 @@ class Derivative:
                 with suppress(LookupError):
                     backwards.append(self.backward(tuple(i == position for i in range(len(every)))))
         captures = [tensor for each in backwards for tensor in each.function.captures]
+        if self._recomputing:  # A pass from fewer outputs may need other values, if only to shape its zeros.
+            taken = [*self._outputs, *(tensor for node in self.graph.nodes for tensor in node.inputs)]
+            captures += [x for x in taken if x.op.definition.stateful and x.dtype is not dtypes.resource]
         return list({id(tensor): tensor for tensor in captures if isinstance(tensor, SymbolicTensor)}.values())
 
     def keeps(self, tensor: SymbolicTensor) -> bool:
@@ -107,7 +116,7 @@ class Derivative:
             return True
         if node.definition.stateful:
             if self._places is not None and id(tensor) not in self._places:
-                raise LookupError(
+                raise _NotKeptError(
                     f"To differentiate a stateful {node.type} twice from outside its function, nest two tapes."
                 )
             return True
@@ -140,7 +149,16 @@ class Derivative:
     def gradients(self, values: Any, grads: Gradients) -> Gradients:
         """The gradients of the inputs, given the inputs and outputs of a call of `forward` as `values`."""
         assert self._places is not None
-        function, gradients = self.backward([grad is not None for grad in grads])
+        try:
+            function, gradients = self.backward([grad is not None for grad in grads])
+        except _NotKeptError:  # Zeros make it one of the passes that the residuals were chosen for.
+            seeded = {position for position, grad in enumerate(grads) if grad is not None}
+            key = next(filter(seeded.issubset, self._backwards), None)
+            if key is None:
+                raise
+            pairs = enumerate(zip(grads, values[len(self._inputs) :]))
+            grads = [zeros_like(output) if grad is None and i in key else grad for i, (grad, output) in pairs]
+            function, gradients = self._backwards[key]
         kept = [values[self._places[id(x)]] if id(x) in self._places else x for x in function.captures]
         arguments = [*(dense(grad) for grad in grads if grad is not None), *kept]
         eager = current.get().context.eager
