@@ -54,6 +54,7 @@ _ON_OBJECTS = {
     "Fill": slice(1, 2),
 }
 _TOTALS = {"Sum": np.add, "Prod": np.multiply}
+SHAPE_OPS = set(_OF_SHAPE)
 SIZE_OPS = {*_OF_SHAPE, *_ARITHMETIC, *_ON_OBJECTS, *_TOTALS, "Cast"}
 
 

@@ -53,7 +53,9 @@ def _combine(first: _Sets, second: _Sets, operation: str) -> tuple[Any, ...]:
 
 def _result_shapes(first: Spec, *others: Spec, **attrs: Any) -> tuple[Shape, ...]:
     sparse = len(others) == 5
-    return sparse_layout.triple_shapes(first.with_rank(2)[1] if sparse else UNKNOWN if first.dims is None else first.rank)
+    return sparse_layout.triple_shapes(
+        first.with_rank(2)[1] if sparse else UNKNOWN if first.dims is None else first.rank
+    )
 
 
 _RESULT = "result_indices: int64, result_values: T, result_shape: int64"
@@ -67,7 +69,13 @@ def dense_dense(set1: Array, set2: Array, *, set_operation: str, validate_indice
 
 @kernel("DenseToSparseSetOperation", f"T, int64, T, int64 -> {_RESULT}", **_OPTIONS)
 def dense_sparse(
-    set1: Array, set2_indices: Array, set2_values: Array, set2_shape: Array, *, set_operation: str, validate_indices: bool = True
+    set1: Array,
+    set2_indices: Array,
+    set2_values: Array,
+    set2_shape: Array,
+    *,
+    set_operation: str,
+    validate_indices: bool = True,
 ) -> tuple[Any, ...]:
     second = _sparse_sets(set2_indices, set2_values, set2_shape, validate_indices)
     return _combine(_dense_sets(set1), second, set_operation)

@@ -40,6 +40,7 @@ class ConcreteFunction(QuickCallable):
         structured_input_signature: `(args, kwargs)`, with a spec for each tensor. Other leaves are constants.
         structured_outputs: The result, with a tensor or spec for each output.
         signature: The parameters of the Python function. Without it, keyword arguments may also go by position.
+        polymorphic: Its shapes are only those of one call, so they are not compiled in.
     """
 
     def __init__(
@@ -48,8 +49,10 @@ class ConcreteFunction(QuickCallable):
         structured_input_signature: tuple[Sequence[Any], Mapping[str, Any]],
         structured_outputs: Any,
         signature: inspect.Signature | None = None,
+        polymorphic: bool = False,
     ) -> None:
         super().__init__()
+        self._polymorphic = polymorphic
         self.function, self.structured_outputs = function, structured_outputs
         self._args, self._kwargs = structured_input_signature
         self.variables = tuple(variables_of(function.captures))
@@ -186,7 +189,8 @@ class ConcreteFunction(QuickCallable):
 
     @cached_property
     def _executable(self) -> Executable:
-        return Executable(self.function, [tensor.array for tensor in self.function.captures])  # type: ignore[attr-defined]
+        captures: list[Any] = self.function.captures
+        return Executable(self.function, [tensor.array for tensor in captures], self._polymorphic)
 
     @cached_property
     def _dtypes(self) -> list[DType]:

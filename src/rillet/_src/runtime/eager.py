@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rillet._src.core.context import PLAIN, Body, Runtime, current
+from rillet._src.core.elementwise import LARGE
 from rillet._src.core.kernels import run_checked
 from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array, Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
+from rillet._src.runtime.large_ops import can_compile, choose_runner, compiled
 
 
 class EagerContext(Runtime):
@@ -20,14 +22,17 @@ class EagerContext(Runtime):
         except AttributeError:
             stray = next(tensor for tensor in inputs if not isinstance(tensor, EagerTensor))
             raise TypeError(f"{stray!r} belongs to a graph, so it cannot be used outside of it.") from None
-        if op.composite:
-            token = current.set(PLAIN)  # A tape records the composite, not its parts.
-            try:
-                outputs = op.expand(inputs, attrs)
-            finally:
-                current.reset(token)
-            return [EagerTensor(y.array, y.dtype) for y in outputs]  # type: ignore[attr-defined]
-        return list(map(EagerTensor, run_checked(op, attrs, arrays), attrs.output_dtypes))
+        if not op.composite:
+            return list(map(EagerTensor, run_checked(op, attrs, arrays, choose_runner), attrs.output_dtypes))
+        for array in arrays:
+            if array.size >= LARGE and can_compile(op, attrs):
+                return list(map(EagerTensor, compiled(op, attrs)(arrays), attrs.output_dtypes))
+        token = current.set(PLAIN)  # A tape records the composite, not its parts.
+        try:
+            outputs = op.expand(inputs, attrs)
+        finally:
+            current.reset(token)
+        return [EagerTensor(y.array, y.dtype) for y in outputs]  # type: ignore[attr-defined]
 
     def trace(self, function: Callable[..., Sequence[Tensor]], specs: Sequence[Spec], name: str) -> Body:
         from rillet._src.graph.function import trace
@@ -39,7 +44,7 @@ class EagerContext(Runtime):
         if executable is None:
             from rillet._src.runtime.executable import Executable
 
-            executable = body.derived["executable"] = Executable(body)
+            executable = body.derived["executable"] = Executable(body, polymorphic=True)
         return executable(arrays)
 
 

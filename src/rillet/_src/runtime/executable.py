@@ -1,25 +1,195 @@
-"""Runs a `Function` on arrays."""
+"""Runs a `Function` on arrays, stage by stage."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
 
+from rillet._src.backends.cpu.calls import Binding, FailedError, StaleError, prepared_call
+from rillet._src.compiler.segments import Input, Instruction, Registers, Stage
+from rillet._src.core import dtypes
 from rillet._src.core.context import runtime, using
+from rillet._src.core.errors import ResourceExhaustedError
+from rillet._src.core.kernels import run_checked
+from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import Array
-from rillet._src.core.tensor import EagerTensor
+from rillet._src.core.tensor import EagerTensor, boxed
 from rillet._src.graph.function import Function
+from rillet._src.runtime.stages import Variants, variants_of
+
+_PLANS_KEPT = 256
+_BINDINGS_KEPT = 16
+
+
+def run_on_host(instructions: Sequence[Instruction], registers: Registers) -> None:
+    for op, attrs, inputs, outputs, _ in instructions:
+        arrays = [registers[register] for register in inputs]
+        if op.composite:
+            with using(runtime()):
+                tensors: Any = op.expand(list(map(EagerTensor, arrays, attrs.input_dtypes)), attrs)
+            registers.update(zip(outputs, [tensor.array for tensor in tensors]))
+        else:
+            registers.update(zip(outputs, run_checked(op, attrs, arrays)))
+
+
+class _Step:
+    """A stage, with particular variables."""
+
+    def __init__(self, stage: Stage, following: Variants, registers: Registers) -> None:
+        self.stage, self.rest = stage, stage.rest
+        self.next = _Runner(following) if stage.rest.instructions else None
+        shapes = {register: held[1] for register, (_, held) in stage.requirements.resources.items() if held}
+        self.binding = stage.program and Binding(stage.program, registers, shapes)
+        self.resources = [registers[register][()] for register in stage.requirements.resources]  # Keeps their ids.
+        made = [result.register for result in stage.program.results] if stage.program else [
+            *stage.constants, *(register for instruction in stage.instructions for register in instruction.outputs)
+        ]  # fmt: skip
+        self.finished = [register for register in {*registers, *made} if register not in stage.rest.inputs]
+        self.constants = {} if self.next else {register: array for register, (array, _) in stage.rest.constants.items()}
+
+    def run(self, registers: Registers, call: Any) -> None:
+        stage = self.stage
+        if call:
+            try:
+                outputs = call(*[registers[register] for register in self.binding.inputs])
+            except FailedError:
+                # The reference kernels raise the exact error, after the effects that come before it.
+                call = None
+            else:
+                for result, array in zip(stage.program.results, outputs):
+                    registers[result.register] = _as_list(array, result.dtype) if result.is_list else array
+        if not call:
+            registers.update(stage.constants)
+            run_on_host(stage.instructions, registers)
+        for register in self.finished:
+            registers.pop(register, None)
+        registers.update(self.constants)
+
+
+def _as_list(stacked: Array, dtype: dtypes.DType) -> Array:
+    from rillet._src.ops.list_values import TensorList
+
+    return boxed(TensorList.from_stacked(stacked, dtype, TensorShape(None)))
+
+
+class _Runner:
+    """Runs the first stage of a segment. It remembers a plan for each set of shapes, values and variables."""
+
+    def __init__(self, variants: Variants) -> None:
+        self.variants = variants
+        self.plans: dict[Any, tuple[_Step, Any]] = {}
+        self.steps: dict[Any, _Step] = {}
+        self.watched: tuple[list[int], list[int], list[int]] = [], [], []  # The registers that those depend on.
+
+    def key(self, registers: Registers) -> tuple[Any, ...]:
+        shapes, values, resources = self.watched
+        key = tuple([registers[register].shape for register in shapes])
+        if values or resources:
+            key += (*[registers[r].tobytes() for r in values], *[id(registers[r][()]) for r in resources])
+        return key
+
+    def plan(self, registers: Registers) -> tuple[_Step, Any]:
+        found = self.plans.get(self.key(registers))
+        if found:
+            return found
+        stage, following, sizes = self.variants.find(registers)
+        given, wanted = self.variants.segment.inputs, stage.requirements
+        groups: Any = wanted.shapes, wanted.values, wanted.resources
+        watched: Any = tuple(
+            sorted({*old, *(r for r in new if not given[r].bound)}) for old, new in zip(self.watched, groups)
+        )
+        if watched != self.watched or len(self.plans) >= _PLANS_KEPT:
+            self.plans, self.watched = {}, watched
+        identity = id(stage), *[id(registers[register][()]) for register in wanted.resources]
+        if identity not in self.steps:
+            if len(self.steps) >= _BINDINGS_KEPT:
+                self.plans, self.steps = {}, {}
+            self.steps[identity] = _Step(stage, following, registers)
+        step = self.steps[identity]
+        found = self.plans[self.key(registers)] = step, step.binding and prepared_call(step.binding, sizes)
+        return found
+
+    def run(self, registers: Registers) -> _Step:
+        while True:
+            step, call = self.plan(registers)
+            try:
+                step.run(registers, call)
+                return step
+            except StaleError:
+                self.plans = {}
 
 
 class Executable:
-    """A function, ready to call. `bound` fixes its last inputs, such as variable handles, for every call."""
+    """A function, ready to call. `bound` fixes its last inputs, such as variable handles, for every call.
 
-    def __init__(self, function: Function, bound: Sequence[Array] = ()) -> None:
-        self.function, self.bound = function, list(bound)
+    Sizes that the function's inputs declare are compiled in, unless it is `polymorphic`: then one program serves every
+    trace that differs only in those.
+    """
+
+    def __init__(self, function: Function, bound: Sequence[Array] = (), polymorphic: bool = False) -> None:
+        self.function, self.polymorphic = function, polymorphic
+        self.count = len(function.inputs) - len(bound)
+        self.bound = dict(enumerate(bound, self.count))
+        self._direct: dict[Any, Callable[..., list[Array]]] = {}  # By shapes, where one native call does it all.
+
+    @cached_property
+    def _runner(self) -> _Runner:
+        inputs = [
+            Input(
+                x.dtype.base_dtype,
+                register in self.bound,
+                None if self.polymorphic or register in self.bound else x.shape.sizes,
+            )
+            for register, x in enumerate(self.function.inputs)
+        ]
+        return _Runner(variants_of(self.function, inputs))
 
     def __call__(self, arrays: Sequence[Array], borrowed: bool = False) -> list[Array]:
-        """`borrowed` arrays are the user's own: they may change later, so nothing may go on referring to them."""
-        if borrowed:
-            arrays = [array.copy() for array in arrays]
-        inputs = [EagerTensor(a, x.dtype) for a, x in zip([*arrays, *self.bound], self.function.inputs, strict=True)]
-        with using(runtime()):
-            return [tensor.array for tensor in self.function.replay(inputs)]  # type: ignore[attr-defined]
+        """`borrowed` arrays are the user's own: they may change later, and so may the results, which are then new."""
+        shapes = arrays[0].shape if len(arrays) == 1 else tuple([array.shape for array in arrays])
+        direct = self._direct.get(shapes)
+        try:
+            if direct:
+                try:
+                    return direct(*arrays)
+                except (FailedError, StaleError):
+                    self._direct = {}
+            return self._run_stages(arrays, borrowed, shapes)
+        except (MemoryError, OverflowError) as error:
+            raise ResourceExhaustedError.of(f"{self.function.name}: out of memory: {error}") from None
+
+    def _run_stages(self, arrays: Sequence[Array], borrowed: bool, shapes: Any) -> list[Array]:
+        assert len(arrays) == self.count
+        registers = dict(enumerate(arrays)) | self.bound
+        first, call = self._runner.plan(registers)
+        if self._add_direct(first, call, shapes):
+            borrowed = False
+        elif borrowed:
+            registers.update((register, array.copy()) for register, array in enumerate(arrays))
+        step = self._runner.run(registers)
+        while step.next:
+            step = step.next.run(registers)
+        results = [registers[register] for register in step.rest.results]
+        return [array.copy() for array in results] if borrowed else results
+
+    def _add_direct(self, step: _Step, call: Any, shapes: Any) -> bool:
+        if not call or step.next or any(self._runner.watched[1:]):
+            return False
+        made, wanted = (
+            [result.register for result in step.stage.program.results if not result.is_list],
+            step.rest.results,
+        )
+        if made != wanted:
+            return False
+        inputs = step.binding.inputs
+        if len(self._direct) >= _PLANS_KEPT:
+            self._direct = {}
+        if inputs == list(range(self.count)):
+            self._direct[shapes] = call
+        else:
+            self._direct[shapes] = lambda *arrays: call(*[arrays[register] for register in inputs])
+        return True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**{key: value for key, value in vars(self).items() if key != "_runner"}, "_direct": {}}

@@ -209,7 +209,8 @@ class PolymorphicFunction(QuickCallable):
         result = fill_outputs(result, outputs)
         function = graph.finish(parameters.inputs, outputs)
         self._counts["traces"] += 1
-        concrete = ConcreteFunction(function, nest.pack_sequence_as(arguments, described), result, self._signature)
+        structure = nest.pack_sequence_as(arguments, described)
+        concrete = ConcreteFunction(function, structure, result, self._signature, self.input_signature is None)
         pinned = [variable._handle if id(variable) in graph.used else None for variable in parameters.variables]
         return _Trace(concrete, [each for each in types if isinstance(each, TypeSpec)], pinned), graph.has_created
 

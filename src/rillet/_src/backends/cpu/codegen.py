@@ -1,0 +1,156 @@
+"""From a program's kernels to an image: their machine code, and tables of steps with sizes left open."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from typing import Any
+
+from rillet._src.backends.cpu import machine, tiling
+from rillet._src.backends.cpu.contractions import emit_contraction
+from rillet._src.backends.cpu.emitter import Emitter
+from rillet._src.backends.cpu.images import Image, Place, Result, Routine
+from rillet._src.backends.cpu.loops import emit_loops
+from rillet._src.backends.cpu.target import Target, assemble
+from rillet._src.compiler import memory
+from rillet._src.compiler.kernels import Buffer, Control, Kernel, Region, Step
+from rillet._src.compiler.staging import Program
+from rillet._src.compiler.symbols import Formulas, Integer, text_of
+from rillet._src.core.specs import smaller
+
+_FIXED = ("constant", "bound", "weight", "prepared")
+_ORDER = (*_FIXED, "input", "state", "output")
+
+
+@functools.lru_cache(4096)
+def _object(ir: str, target: Target) -> tuple[str, bytes]:
+    name = "k" + hashlib.sha256(ir.encode()).hexdigest()[:24]
+    return name, assemble(ir.replace("@kernel(", f"@{name}(", 1), target)
+
+
+def _tile(region: Region, target: Target, tilings: dict[Kernel, tiling.Tiling]) -> None:
+    """Tiles each contraction. Its packing lands at the end of the steps so far, in this region or one around it."""
+    steps, region.steps = region.steps, []
+    for step in steps:
+        if isinstance(step, Control):
+            for inner in step.regions:
+                _tile(inner, target, tilings)
+        elif step.reduction and len(step.reduction.operands) == 2:
+            tilings[step], packing = tiling.choose(step, target, region)
+            for home, kernel in packing:
+                home.steps.append(kernel)
+        region.steps.append(step)
+
+
+def generate(program: Program, target: Target) -> Image:
+    main, prepare = program.main, program.main.path[0]
+    tilings: dict[Kernel, tiling.Tiling] = {}
+    for region in prepare, main:
+        _tile(region, target, tilings)
+    for buffer in memory.buffers_of(main.steps):
+        if buffer.kind == "temporary" and buffer.owner is prepare:
+            buffer.kind = "prepared"
+    memory.remove_copies(main)
+    objects: dict[str, bytes] = {}
+    outputs = [output.buffer for output in program.outputs]
+    tables = [
+        _Table(region.steps, extra, target, tilings, objects) for region, extra in ((prepare, []), (main, outputs))
+    ]
+    results = [
+        Result(out.buffer.key, [tables[1].formula(size) for size in out.shape], out.buffer.dtype, out.is_list)
+        for out in program.outputs
+    ]
+    places: dict[Buffer, Place] = {}
+    for buffer in (buffer for table in tables for buffer in table.slots):
+        is_prepared = buffer.kind == "prepared"
+        places.setdefault(buffer, Place(buffer.kind, (buffer.count, buffer.dtype) if is_prepared else buffer.key))
+    numbers = {buffer: number for number, buffer in enumerate(places)}
+    first, second = (table.finish([numbers[buffer] for buffer in table.slots]) for table in tables)
+    return Image(objects, list(places.values()), first, second, results)
+
+
+class _Table:
+    def __init__(self, steps: list[Step], outputs: list[Buffer], target: Target, tilings: dict[Kernel, tiling.Tiling],
+                 objects: dict[str, bytes]) -> None:  # fmt: skip
+        self.target, self.tilings, self.objects = target, tilings, objects
+        self.bins, sizes = memory.share_arena(steps)
+        external = [
+            buffer for buffer in dict.fromkeys([*outputs, *memory.buffers_of(steps)]) if buffer not in self.bins
+        ]
+        external.sort(key=lambda buffer: (_ORDER.index(buffer.kind), buffer.key if buffer.kind == "input" else 0))
+        self.slots = {buffer: number + 1 for number, buffer in enumerate(external)}
+        self.formulas: dict[str, tuple[int, Integer]] = {}
+        self.bin_sizes = [sorted({self.formula(size) for size in alternatives}) for alternatives in sizes]
+        self.words = [0] * machine.HEADER
+        self.sizes: list[tuple[int, int]] = []  # Words that take a formula's value.
+        self.offsets: list[tuple[int, int]] = []  # Words to which a bin's offset is added.
+        self.kernels: list[tuple[int, str]] = []
+        self.has_loop = False
+        self._add(steps)
+        self.words.append(machine.END)
+
+    def formula(self, value: Integer) -> int:
+        return self.formulas.setdefault(text_of(value), (len(self.formulas), value))[0]
+
+    def _size(self, value: Integer) -> None:
+        if type(value) is not int or abs(value) >= 2**63:
+            self.sizes.append((len(self.words), self.formula(value)))
+            value = 0
+        self.words.append(value)
+
+    def _pointer(self, buffer: Buffer, offset: Integer) -> None:
+        self.words.append(self.slots.get(buffer, 0))
+        if buffer in self.bins:
+            self.offsets.append((len(self.words), self.bins[buffer]))
+        self._size(offset * buffer.dtype.size)
+
+    def _add(self, steps: list[Step]) -> None:
+        words = self.words
+        for step in steps:
+            start = len(words)
+            if isinstance(step, Kernel):
+                self._kernel(step)
+                words[start + 1] = len(words) - start
+                continue
+            first, second = step.regions
+            if step.is_loop:
+                self.has_loop = True
+                self._add(first.steps)
+            test = len(words)
+            words += [machine.JUMP_UNLESS, 0]
+            self._pointer(step.flag.actual, 0)
+            self._add((second if step.is_loop else first).steps)
+            words += [machine.JUMP, start]
+            after = words[test + 1] = len(words)
+            if not step.is_loop:
+                self._add(second.steps)
+                words[after - 1] = len(words)
+
+    def _kernel(self, kernel: Kernel) -> None:
+        e = Emitter(self.target)
+        work = emit_contraction(e, kernel, self.tilings[kernel]) if kernel in self.tilings else emit_loops(e, kernel)
+        name, code = _object(e.finish(), self.target)
+        self.objects[name] = code
+        self.kernels.append((len(self.words), name))
+        self.words += [0, 0]
+        # A loop that may turn out to be empty, and is not one of the work items', must empty them.
+        self._size(work.items * _are_not_empty(kernel))
+        self._size(work.cost)
+        for buffer, value in e.parameters:
+            if buffer is None:
+                self._size(value)
+            else:
+                self._pointer(buffer, value)
+
+    def finish(self, places: list[int]) -> Routine:
+        formulas = Formulas([value for _, value in self.formulas.values()])
+        return Routine(
+            self.words, self.kernels, self.sizes, self.offsets, self.bin_sizes, formulas, places, self.has_loop
+        )
+
+
+def _are_not_empty(kernel: Kernel) -> Any:
+    factor = 1
+    for loop in kernel.loops:
+        factor = factor * smaller(loop.extent, 1)
+    return factor

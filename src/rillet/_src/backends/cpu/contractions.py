@@ -1,0 +1,217 @@
+"""Code for contractions: matrix products, convolutions and their gradients.
+
+A tile's sums stay in registers, then pass through the stack to a loop that applies the rest of the kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rillet._src.backends.cpu.emitter import Emitter
+from rillet._src.backends.cpu.loops import Work, cost_of, narrowed, nest, round_up, store_result, typical, vectors
+from rillet._src.backends.cpu.tiling import Tiling, stride
+from rillet._src.backends.llvm import scalars
+from rillet._src.backends.llvm.builder import Val
+from rillet._src.backends.llvm.functions import fma
+from rillet._src.compiler.kernels import Kernel, Loop, parts
+from rillet._src.compiler.symbols import Integer
+from rillet._src.core.specs import ceil_div, product
+
+_LONGEST_PLAIN_SUM = 8192
+_SUM_BLOCK = 512  # A longer sum is added up in blocks of this many steps, for accuracy.
+_STAYS_IN_CACHE = 256 * 1024
+_LONGEST_UNROLLED = 7
+_ITEM_STEPS = 4096
+
+
+class _Contraction:
+    def __init__(self, e: Emitter, kernel: Kernel, tiling: Tiling) -> None:
+        assert kernel.reduction
+        self.e, self.kernel, self.tiling = e, kernel, tiling
+        self.operands, self.summed = kernel.reduction.operands, kernel.reduction.loops
+        self.kind = scalars.register_kind(self.operands[0].dtype)
+        self.depth = product([loop.extent for loop in self.summed])
+        self.tile = e.b.stack(self.kind, round_up(tiling.rows * tiling.columns, tiling.lanes) + tiling.lanes)
+        self.row_count = tiling.row_loop.extent if tiling.row_loop else 1
+        self.column_count = tiling.column_loop.extent if tiling.column_loop else 1
+
+    def emit(self) -> Work:
+        e, t = self.e, self.tiling
+        outer = [loop for loop in self.kernel.loops if loop not in (t.row_loop, t.column_loop)]
+        tile_steps = max(1, typical(self.depth) * t.rows * t.columns // t.lanes)
+        block = t.rows * max(1, min(_ITEM_STEPS // tile_steps, 32))
+        extents = [
+            *(loop.extent for loop in outer),
+            ceil_div(self.row_count, block),
+            ceil_div(self.column_count, t.columns),
+        ]
+        # A large second operand is walked once, a panel at a time, while the first streams past it.
+        second = self.operands[1]
+        is_large = typical(self.depth) * typical(self.column_count) * second.dtype.size > _STAYS_IN_CACHE
+        is_large |= type(self.column_count) is not int
+        at = (
+            sum(stride(second, loop) != 0 for loop in outer)
+            if is_large and stride(second, t.column_loop) != 0
+            else len(extents) - 1
+        )
+        extents.insert(at, extents.pop())
+        for coordinates in e.work_items(extents):
+            coordinates = list(coordinates)
+            panel, row_block = coordinates.pop(at), coordinates.pop()
+            e.bound.update(zip([loop.index for loop in outer], coordinates))
+            self._rows(
+                row_block * block, e.b.smaller(row_block * block + block, e.size(self.row_count)), panel * t.columns
+            )
+        results = product([loop.extent for loop in self.kernel.loops])
+        finish = cost_of(parts([self.kernel.target, self.kernel.value]), None, 0)
+        return Work(
+            product(extents),
+            results * (self.depth + finish) // min(t.lanes, typical(self.depth if t.dot else self.column_count)),
+        )
+
+    def _bind(self, loop: Loop | None, index: Any) -> None:
+        if loop:
+            self.e.bound[loop.index] = index
+
+    def _rows(self, start: Any, stop: Any, column: Any) -> None:
+        """A last tile that is not full moves back over rows that are done, or goes a row at a time if it is short."""
+        e, b, t = self.e, self.e.b, self.tiling
+        count = e.size(self.row_count)
+        is_even = type(count) is int and count % t.rows == 0
+        first_column = column
+        if t.dot and type(self.column_count) is int and self.column_count % t.columns:
+            first_column = b.smaller(column, self.column_count - t.columns)
+        with b.loop(start, stop, t.rows) as loop:
+            row = loop.index
+            first, following = (
+                (row, row + t.rows) if is_even else (b.smaller(row, count - t.rows), b.smaller(row + t.rows, stop))
+            )
+            if type(count) is int or t.rows == 1:
+                self._sum_tile(first, t.rows, first_column)
+            else:
+                is_tall = (count >= t.rows) & (stop - row > t.rows // 3)
+                with b.when(is_tall):
+                    self._sum_tile(first, t.rows, first_column)
+                with b.when(~is_tall):
+                    self._sum_tile(row, 1, first_column)
+                first, following = is_tall.select(first, row), is_tall.select(following, row + 1)
+                loop.following = following
+            self._finish(row, following, first, column, first_column)
+
+    def _finish(self, start: Any, stop: Any, first_row: Any, column: Any, first_column: Any) -> None:
+        e, b, t, kernel = self.e, self.e.b, self.tiling, self.kernel
+        lanes = narrowed(t.lanes, t.columns) if t.column_loop else 0
+        moving = [loop.index for loop in (t.row_loop, t.column_loop) if loop]
+        memo = e.hoist([kernel.value], moving)
+        e.hoist_index(kernel.target.detail, moving, memo)
+        is_whole = type(self.column_count) is int and self.column_count % t.columns == 0
+        width = t.columns if is_whole else b.smaller(e.size(self.column_count) - column, t.columns)
+        with b.loop(0, width, lanes or 1) as across:
+            self._bind(t.column_loop, column + across.index)
+            is_full = type(self.column_count) is int and lanes and self.column_count % lanes == t.columns % lanes == 0
+            if t.column_loop:
+                e.vectorise(t.column_loop.index, lanes, None if is_full else width - across.index)
+            memo |= e.hoist([kernel.value], [t.row_loop.index] if t.row_loop else [])
+            with b.loop(start, stop) as down:
+                self._bind(t.row_loop, down.index)
+                offset = (
+                    (down.index - first_row) * t.columns
+                    + across.index
+                    + (0 if first_column is column else column - first_column)
+                )
+                e.total = b.load(b.address(self.tile, self.kind, offset), self.kind, lanes)
+                store_result(e, kernel, memo)
+            e.vectorise(None)
+
+    def _sum_tile(self, row: Any, rows: int, column: Any) -> None:
+        e, b, t = self.e, self.e.b, self.tiling
+        self._bind(t.row_loop, row)
+        self._bind(t.column_loop, column)
+        stretch = (self._dot_products if t.dot else self._outer_products)(rows, column)
+        zeros = [b.constant(0, self.kind, t.lanes)] * (rows * (t.columns if t.dot else t.vectors))
+        *outer, last = self.summed or [None]  # type: ignore[list-item]
+        extent, block = e.size(last.extent) if last else 1, _SUM_BLOCK * (t.lanes if t.dot else 1)
+        if type(self.depth) is int and self.depth <= _LONGEST_PLAIN_SUM:
+            self._keep(nest(e, outer, lambda sums: stretch(0, extent, sums), zeros), add=False)
+            return
+
+        def blocks(_: list[Val]) -> list[Val]:
+            with b.loop(0, extent, block) as part:
+                self._keep(stretch(part.index, b.smaller(part.index + block, extent), zeros), add=True)
+            return []
+
+        self._keep(zeros, add=False)
+        nest(e, outer, blocks)
+
+    def _keep(self, sums: Sequence[Val], add: bool) -> None:
+        b, lanes = self.e.b, self.tiling.lanes
+        if self.tiling.dot:
+            sums = [_sum_each(sums[start : start + lanes]) for start in range(0, len(sums), lanes)]
+        for number, vector in enumerate(sums):
+            address = b.address(self.tile, self.kind, number * lanes)
+            b.store(address, b.load(address, self.kind, lanes) + vector if add else vector)
+
+    def _outer_products(self, rows: int, column: Any) -> Callable[[Any, Any, list[Val]], list[Val]]:
+        e, t, last = self.e, self.tiling, self.summed[-1] if self.summed else None
+        is_whole = type(self.column_count) is int and self.column_count % t.columns == 0
+        steps = [stride(access, t.column_loop) for access in self.operands]
+        steps[1] = 1 if t.packed else steps[1]
+        # Neighbouring rows of a depthwise convolution load the same vectors for different taps.
+        unrolled = last is not None and type(last.extent) is int and last.extent <= _LONGEST_UNROLLED and 0 not in steps
+
+        def element(which: int, row: int, vector: int, tap: int) -> Val:
+            access, is_padded = self.operands[which], is_whole or (which == 1 and t.packed)
+            remaining = None if is_padded else e.size(self.column_count) - column - vector * t.lanes
+            e.vectorise(t.column_loop.index if t.column_loop else None, t.lanes, remaining)
+            shift = row * stride(access, t.row_loop) + vector * t.lanes * steps[which] + tap * stride(access, last)
+            return e.load(access, {}, e.size(shift), steps[which])
+
+        def products(sums: list[Val], taps: int) -> list[Val]:
+            results = []
+            for number, total in enumerate(sums):
+                for tap in range(taps):
+                    total = fma(*(element(which, *divmod(number, t.vectors), tap) for which in (0, 1)), total)  # type: ignore[call-arg]
+                results.append(total)
+            e.vectorise(None)
+            return results
+
+        def stretch(start: Any, stop: Any, sums: list[Val]) -> list[Val]:
+            taps = stop if unrolled else 1
+            with e.b.loop(start, stop, taps, sums) as loop:
+                self._bind(last, loop.index)
+                loop.values = products(loop.values, taps)
+            return loop.values
+
+        return stretch
+
+    def _dot_products(self, rows: int, column: Any) -> Callable[[Any, Any, list[Val]], list[Val]]:
+        e, t = self.e, self.tiling
+        count = e.size(self.column_count)
+        # Columns past the end repeat the last one.
+        columns = [j if type(count) is int else e.b.smaller(j, count - 1 - column) for j in range(t.columns)]
+
+        def shift(access: Any, row: int, j: int) -> Any:
+            across: Integer = stride(access, t.column_loop)
+            return e.size(row * stride(access, t.row_loop)) + (0 if across == 0 else columns[j] * e.size(across))
+
+        shifts = [[shift(access, row, j) for access in self.operands] for row in range(rows) for j in range(t.columns)]
+
+        def products(sums: list[Val]) -> list[Val]:
+            pairs = ([e.load(access, {}, amount) for access, amount in zip(self.operands, pair)] for pair in shifts)
+            return [fma(a, b, total) for (a, b), total in zip(pairs, sums)]
+
+        return lambda start, stop, sums: vectors(e, self.summed[-1], t.lanes, start, stop, products, sums, peel=True)
+
+
+def _sum_each(sums: Sequence[Val]) -> Val:
+    """One vector whose lane `i` is the sum of the lanes of `sums[i]`."""
+    b, lanes = sums[0].builder, sums[0].lanes
+    for _ in range(lanes.bit_length() - 1):
+        pairs = [(sums[i], sums[min(i + 1, len(sums) - 1)]) for i in range(0, len(sums), 2)]
+        sums = [b.shuffle(x, y, range(0, 2 * lanes, 2)) + b.shuffle(x, y, range(1, 2 * lanes, 2)) for x, y in pairs]
+    return sums[0]
+
+
+def emit_contraction(e: Emitter, kernel: Kernel, tiling: Tiling) -> Work:
+    return _Contraction(e, kernel, tiling).emit()

@@ -1,0 +1,76 @@
+"""Loads the fixed native code, and gives Python its one way in."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rillet._src.backends.cpu import machine, target
+from rillet._src.compiler import cache
+from rillet._src.core.cell import aligned_empty
+
+MOST_THREADS = 256
+_FAST_CALL = 0x80
+
+_pool = aligned_empty((machine.pool_words(MOST_THREADS),), np.dtype(np.int64))
+
+
+def available_cores() -> int:
+    """By this process's affinity and its cgroup's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for names in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:
+        try:
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def threads() -> int:
+    return int(_pool[machine.THREADS])
+
+
+def set_threads(count: int) -> None:
+    """0 means `RILLET_THREADS`, or else one for each available core."""
+    _pool[machine.THREADS] = max(
+        1, min(count or int(os.environ.get("RILLET_THREADS") or available_cores()), MOST_THREADS)
+    )
+
+
+def _forget_workers() -> None:
+    _pool[machine.THREADS + 1 :] = 0
+
+
+_pool[:] = 0
+set_threads(0)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_workers)
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = [("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p)]
+
+
+@functools.cache
+def entry() -> Any:
+    """`enter(table, addresses, arena, *arrays)`. As a builtin it costs 50 ns to call, and through ctypes 3,000."""
+    host, key = target.host(), cache.key_of("machine", target.host())
+    code = cache.read(key)
+    if code is None:
+        code = target.assemble(machine.generate(host), host)
+        cache.write(key, code)
+    target.provide_python_functions(machine.PYTHON_FUNCTIONS)
+    library = target.Library([code])
+    definition = _MethodDefinition(b"enter", library.address("enter"), _FAST_CALL, None)
+    # The workers outlive the interpreter, so nothing that they use is ever freed.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, definition, _pool)))
+    create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return create(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(definition), _pool, None)

@@ -1,0 +1,261 @@
+"""The fixed native code: the entry from Python, the interpreter of step tables, and the thread pool.
+
+A table is an int64 array. After a header, each step is a kernel's address, its own length, its number of work items,
+their cost, and the kernel's arguments; or one of the small numbers below in the address's place.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rillet._src.backends.cpu.target import Target
+from rillet._src.backends.llvm.builder import Builder, Val, module
+
+END, JUMP, JUMP_UNLESS = range(3)  # `JUMP, target` and `JUMP_UNLESS, target, slot, offset`.
+HEADER = 1  # Whether the call is long enough to release the GIL.
+FAILED, NOT_CONTIGUOUS, _INTERRUPTED = 1, 2, 3
+
+PARALLEL_COST = 12_000  # Below this, waking another core costs more than it saves.
+_CHUNK_COST, _CHUNKS_PER_THREAD = 3_000, 16
+_SPINS = 10_000  # A few hundred microseconds.
+_POLL_COST = 1 << 25  # How much work a loop does between looks for Ctrl-C.
+
+# The pool's words. Those that different threads write are a cache line apart.
+THREADS, _STARTED, _OWNED = 0, 1, 2
+_GENERATION, _OPEN, _STEP, _SLOTS, _CHUNKS, _TEAM = range(8, 14)
+_INSIDE, _STATUS = 16, 17
+_WORKERS, _WORKER_WORDS = 24, 16
+_NEXT, _ASLEEP, _LOCK, _NUMBER = 0, 8, 9, 10
+
+_C_CONTIGUOUS_AND_ALIGNED = 0x101
+_ARRAY_DATA, _ARRAY_DIMS, _ARRAY_FLAGS = (object.__basicsize__ // 8 + word for word in (0, 2, 6))
+
+PYTHON_FUNCTIONS = """
+    PyLong_FromLong PyEval_SaveThread PyEval_RestoreThread PyErr_CheckSignals
+    PyThread_start_new_thread PyThread_allocate_lock PyThread_acquire_lock PyThread_release_lock
+""".split()  # noqa: SIM905
+
+
+def pool_words(threads: int) -> int:
+    return _WORKERS + _WORKER_WORDS * threads
+
+
+class _Function(Builder):
+    def word(self, base: Val, index: Any) -> Val:
+        return self.address(base, "i64", index)
+
+    def get(self, base: Val, index: Any = 0, kind: str = "i64") -> Val:
+        return self.load(self.word(base, index), kind)
+
+    def observe(self, base: Val, index: Any) -> Val:
+        return self.emit(f"load atomic i64, {self.word(base, index)} seq_cst, align 8", "i64")
+
+    def update(self, how: str, base: Val, index: Any, value: Any) -> Val:
+        """Atomically. Returns the old value."""
+        return self.emit(f"atomicrmw {how} {self.word(base, index)}, {self.alike(value)[0]} seq_cst", "i64")
+
+    def variable(self, initial: Any) -> Val:
+        cell = self.stack("i64")
+        self.store(cell, initial)
+        return cell
+
+    def own(self, name: str, kind: str, *args: Any) -> Val:
+        return self.call(name, kind, *[self.alike(arg)[0] for arg in args], external=False)
+
+    def worker(self, pool: Val, number: Any) -> Val:
+        return self.word(pool, number * _WORKER_WORDS + _WORKERS)
+
+    def run_kernel(self, step: Val, slots: Val, begin: Any, end: Val) -> Val:
+        status = self.call(self.get(step, 0, "ptr"), "i32", self.word(step, 4), slots, *self.alike(begin, end))
+        return status.to("zext", "i64")
+
+    def pause(self, target: Target) -> None:
+        if target.is_x86:
+            self.call("llvm.x86.sse2.pause", "")
+        else:
+            self.call("llvm.aarch64.hint", "", self.constant(1, "i32"))
+
+    def float_mode(self, target: Target) -> Val:
+        if not target.is_x86:
+            return self.call("llvm.aarch64.get.fpcr", "i64")
+        cell = self.stack("i32")
+        self.call("llvm.x86.sse.stmxcsr", "", cell)
+        return self.load(cell, "i32")
+
+    def set_float_mode(self, target: Target, mode: Val) -> None:
+        if target.is_x86:
+            cell = self.stack("i32")
+            self.store(cell, mode)
+            self.call("llvm.x86.sse.ldmxcsr", "", cell)
+        else:
+            self.call("llvm.aarch64.set.fpcr", "", mode)
+
+    def flush_denormals(self, target: Target) -> Val:
+        """Returns the mode to restore."""
+        mode = self.float_mode(target)
+        self.set_float_mode(target, mode | (0x8040 if target.is_x86 else 1 << 24))
+        return mode
+
+
+def _claim(f: _Function, target: Target) -> str:
+    """Does chunks until none is left: first its own share, so that a core keeps its data, then others'."""
+    pool, me = f.arguments
+    step, slots = f.get(pool, _STEP, "ptr"), f.get(pool, _SLOTS, "ptr")
+    chunks, team, items = f.get(pool, _CHUNKS), f.get(pool, _TEAM), f.get(step, 2)
+    with f.loop(0, team) as turn:
+        owner = (me + turn.index) % team
+        with f.forever() as done:
+            chunk = f.update("add", f.worker(pool, owner), _NEXT, 1)
+            with f.when(chunk >= (owner + 1) * chunks // team):
+                f.jump(done)
+            with f.when(f.run_kernel(step, slots, chunk * items // chunks, (chunk + 1) * items // chunks).differs(0)):
+                f.update("xchg", pool, _STATUS, FAILED)
+    return f.finish()
+
+
+def _serve(f: _Function, target: Target) -> str:
+    [me] = f.arguments
+    number = f.get(me, _NUMBER)
+    pool = f.word(me, 0 - (number * _WORKER_WORDS + _WORKERS))
+    f.flush_denormals(target)
+    seen, spins = f.variable(-1), f.variable(0)
+    with f.forever():
+        generation = f.observe(pool, _GENERATION)
+        with f.when(generation.differs(f.get(seen))):
+            f.store(seen, generation)
+            # The caller waits only for those who are inside, and a job that has closed is not entered.
+            f.update("add", pool, _INSIDE, 1)
+            with f.when(f.observe(pool, _OPEN).differs(0)), f.when(number < f.get(pool, _TEAM)):
+                f.own("claim", "", pool, number)
+                f.store(spins, 0)
+            f.update("sub", pool, _INSIDE, 1)
+        f.pause(target)
+        f.store(spins, f.get(spins) + 1)
+        with f.when(f.get(spins) > _SPINS):
+            f.store(spins, 0)
+            f.update("xchg", me, _ASLEEP, 1)
+            with f.forever() as awake:
+                with (
+                    f.when(f.observe(pool, _GENERATION).differs(f.get(seen))),
+                    f.when(f.update("xchg", me, _ASLEEP, 0).equals(1)),
+                ):
+                    f.jump(awake)
+                f.call("PyThread_acquire_lock", "i32", f.get(me, _LOCK, "ptr"), f.constant(1, "i32"))
+                f.jump(awake)
+    return f.finish()
+
+
+def _share(f: _Function, target: Target) -> str:
+    """Runs one step, on the pool if it is worth it and no other call has the pool."""
+    pool, step, slots = f.arguments
+    items, cost, threads = f.get(step, 2), f.get(step, 3), f.get(pool, THREADS)
+    with f.when(items <= 0):
+        f.leave(f.constant(0))
+    with f.when((cost < PARALLEL_COST) | (items < 2) | (threads < 2)):
+        f.leave(f.run_kernel(step, slots, 0, items))
+    with f.when(f.update("xchg", pool, _OWNED, 1).differs(0)):
+        f.leave(f.run_kernel(step, slots, 0, items))
+    chunks = f.smaller(f.smaller(items, cost // _CHUNK_COST), threads * _CHUNKS_PER_THREAD)
+    team = f.smaller(threads, chunks)
+    with f.loop(f.get(pool, _STARTED) + 1, team, maybe_empty=True) as new:
+        worker, lock = f.worker(pool, new.index), f.call("PyThread_allocate_lock", "ptr")
+        f.call("PyThread_acquire_lock", "i32", lock, f.constant(1, "i32"))
+        f.store(f.word(worker, _LOCK), lock)
+        f.store(f.word(worker, _NUMBER), new.index)
+        f.call("PyThread_start_new_thread", "i64", Val(f, "@serve", "ptr"), worker)
+        f.store(f.word(pool, _STARTED), new.index)
+    for index, value in (_STEP, step), (_SLOTS, slots), (_CHUNKS, chunks), (_TEAM, team), (_STATUS, 0):
+        f.store(f.word(pool, index), value)
+    with f.loop(0, team) as each:
+        f.store(f.word(f.worker(pool, each.index), _NEXT), each.index * chunks // team)
+    f.update("xchg", pool, _OPEN, 1)
+    f.update("add", pool, _GENERATION, 1)
+    with f.loop(1, team) as each:
+        worker = f.worker(pool, each.index)
+        with f.when(f.observe(worker, _ASLEEP).differs(0)), f.when(f.update("xchg", worker, _ASLEEP, 0).equals(1)):
+            f.call("PyThread_release_lock", "", f.get(worker, _LOCK, "ptr"))
+    f.own("claim", "", pool, 0)
+    f.update("xchg", pool, _OPEN, 0)
+    with f.forever() as finished:
+        with f.when(f.observe(pool, _INSIDE).equals(0)):
+            f.jump(finished)
+        f.pause(target)
+    status = f.get(pool, _STATUS)
+    f.update("xchg", pool, _OWNED, 0)
+    return f.finish(status)
+
+
+def _interpret(f: _Function, target: Target) -> str:
+    """`thread` points to the saved Python thread. Only a table that releases the GIL has loops."""
+    pool, table, slots, thread = f.arguments
+    at, spent = f.variable(HEADER), f.variable(0)
+    with f.forever():
+        here = f.get(at)
+        step = f.word(table, here)
+        kind = f.get(step)
+        with f.when(kind.equals(END)):
+            f.leave(f.constant(0))
+        with f.when(kind.equals(JUMP)):
+            f.store(at, f.get(step, 1))
+            with f.when((f.get(step, 1) < here) & (f.get(spent) > _POLL_COST)):
+                f.store(spent, 0)
+                f.call("PyEval_RestoreThread", "", f.load(thread, "ptr"))
+                raised = f.call("PyErr_CheckSignals", "i32")
+                f.store(thread, f.call("PyEval_SaveThread", "ptr"))
+                with f.when(raised.differs(0)):
+                    f.leave(f.constant(_INTERRUPTED))
+        with f.when(kind.equals(JUMP_UNLESS)):
+            flag = f.load(f.address(f.get(slots, f.get(step, 2), "ptr"), "i8", f.get(step, 3)), "i8")
+            f.store(at, flag.equals(0).select(f.get(step, 1), here + 4))
+            f.store(spent, f.get(spent) + 20)
+        with f.when(kind > JUMP_UNLESS):
+            with f.when(f.own("share", "i64", pool, step, slots).differs(0)):
+                f.leave(f.constant(FAILED))
+            f.store(at, here + f.get(step, 1))
+            f.store(spent, f.get(spent) + f.get(step, 3) + 20)
+    return f.finish(f.constant(0))
+
+
+def _enter(f: _Function, target: Target) -> str:
+    """A CPython fast-call function, `enter(table, addresses, arena, *arrays)`, whose `self` is the pool.
+
+    The slots are the arena, the int64 `addresses`, and the arrays.
+    """
+    pool, args, count = f.arguments
+    table, addresses, arena = (f.get(args, index, "ptr") for index in range(3))
+    table, fixed = f.get(table, _ARRAY_DATA, "ptr"), f.get(f.get(addresses, _ARRAY_DIMS, "ptr"))
+    slots = f.stack("i64", fixed + count)
+    f.store(slots, f.get(arena, _ARRAY_DATA))
+    with f.loop(0, fixed, maybe_empty=True) as each:
+        f.store(f.word(slots, each.index + 1), f.get(f.get(addresses, _ARRAY_DATA, "ptr"), each.index))
+    with f.loop(3, count, maybe_empty=True) as each:
+        array = f.get(args, each.index, "ptr")
+        with f.when((f.get(array, _ARRAY_FLAGS, "i32") & _C_CONTIGUOUS_AND_ALIGNED).differs(_C_CONTIGUOUS_AND_ALIGNED)):
+            f.leave(f.call("PyLong_FromLong", "ptr", f.constant(NOT_CONTIGUOUS)))
+        f.store(f.word(slots, fixed + each.index - 2), f.get(array, _ARRAY_DATA))
+    thread, releases = f.stack("ptr"), f.get(table).differs(0)
+    with f.when(releases):
+        f.store(thread, f.call("PyEval_SaveThread", "ptr"))
+    mode = f.flush_denormals(target)
+    status = f.own("interpret", "i64", f.get(pool, _ARRAY_DATA, "ptr"), table, slots, thread)
+    f.set_float_mode(target, mode)
+    with f.when(releases):
+        f.call("PyEval_RestoreThread", "", f.load(thread, "ptr"))
+    with f.when(status.equals(_INTERRUPTED)):
+        f.leave(f.constant(0, "ptr"))
+    return f.finish(f.call("PyLong_FromLong", "ptr", status))
+
+
+def generate(target: Target) -> str:
+    declarations: set[str] = set()
+    signatures = [
+        (_claim, "void", ["ptr", "i64"]),
+        (_serve, "void", ["ptr"]),
+        (_share, "i64", ["ptr"] * 3),
+        (_interpret, "i64", ["ptr"] * 4),
+        (_enter, "ptr", ["ptr", "ptr", "i64"]),
+    ]
+    functions = [
+        build(_Function(build.__name__[1:], result, args, declarations), target) for build, result, args in signatures
+    ]
+    return module(functions, declarations, target.attributes)

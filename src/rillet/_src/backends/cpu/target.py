@@ -1,0 +1,106 @@
+"""The processor that code is generated for, and LLVM's part in making and loading that code."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from llvmlite import binding as llvm
+
+from rillet._src.core import dtypes
+from rillet._src.core.dtypes import DType
+
+# A child that was forked in the middle of a compilation would wait for this lock for ever.
+if hasattr(os, "register_at_fork"):
+    _lock = llvm.ffi.lib._lock._lock
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def vector_bits(self) -> int:
+        return 512 if self.has("avx512vl") else 256 if self.has("avx2") else 128
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and self.vector_bits < 512 else 32
+
+    @property
+    def masks_are_free(self) -> bool:
+        return self.vector_bits == 512
+
+    @property
+    def dtypes(self) -> frozenset[DType]:
+        """What native code can hold."""
+        lacking = {dtypes.float16} if self.is_x86 and not self.has("f16c") else set()
+        return frozenset({*dtypes.REALS, dtypes.bool_} - lacking)
+
+    @property
+    def attributes(self) -> str:
+        return f'"prefer-vector-width"="{self.vector_bits}" "min-legal-vector-width"="{self.vector_bits}"'
+
+
+AVX2 = Target("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma,+f16c")
+ARM64 = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+
+
+@functools.cache
+def host() -> Target:
+    """This processor. `RILLET_CPU=avx2` leaves AVX-512 unused."""
+    target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    chosen = os.environ.get("RILLET_CPU", "")
+    if chosen and (chosen != "avx2" or not target.has("avx2")):
+        raise ValueError(f"RILLET_CPU is {chosen!r}, but can only be 'avx2', on a processor that has AVX2.")
+    return AVX2._replace(triple=target.triple) if chosen else target
+
+
+def _new_machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+_machine = functools.cache(_new_machine)
+
+
+def assemble(ir: str, target: Target) -> bytes:
+    """An object file. The IR is already vector code, so it takes no optimisation passes."""
+    with llvm.create_context() as context, llvm.parse_assembly(ir, context) as module:
+        module.triple = target.triple
+        return _machine(target).emit_object(module)
+
+
+def provide_python_functions(names: Iterable[str]) -> None:
+    for name in names:
+        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+
+
+class Library:
+    """Object files, loaded. Dropping this frees their code."""
+
+    def __init__(self, objects: Iterable[bytes]) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
+        for data in objects:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(data))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        address = self._engine.get_function_address(name)
+        assert address, f"{name} did not link"
+        return address

@@ -1,0 +1,155 @@
+"""Chooses how a contraction is tiled into registers, and repacks its second operand to suit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rillet._src.backends.cpu.emitter import is_shuffled
+from rillet._src.backends.cpu.loops import round_up, typical
+from rillet._src.backends.cpu.target import Target
+from rillet._src.compiler.kernels import Buffer, Expr, Kernel, Loop, Region, load, merge_loops
+from rillet._src.compiler.symbols import Integer, coefficient, extent, is_constant, loop_index
+from rillet._src.core.specs import ceil_div, product
+
+_FITS_IN_CACHE = 32 * 1024
+
+
+@dataclass
+class Tiling:
+    """A tile is `rows` by `columns` of the result.
+
+    Its vectors run along the columns, or, for `dot`, along the innermost sum, which suits results with few columns.
+    """
+
+    dot: bool
+    lanes: int
+    row_loop: Loop | None
+    rows: int
+    column_loop: Loop | None
+    columns: int
+    packed: bool = False  # The second operand lies in panels that are `columns` wide, and may be read to their ends.
+
+    @property
+    def vectors(self) -> int:
+        return self.columns // self.lanes
+
+
+def stride(access: Expr, loop: Loop | None) -> Integer:
+    return coefficient(access.detail, loop.index) if loop else 0
+
+
+def _filled(size: Integer, multiple: int) -> float:
+    return typical(size) / round_up(typical(size), multiple)
+
+
+def _prefers_dot(kernel: Kernel, lanes: int, can_pack: bool) -> bool:
+    assert kernel.reduction
+    (a, b), column = kernel.reduction.operands, kernel.loops[-1] if kernel.loops else None
+    summed = merge_loops(kernel.reduction.loops, [a.detail])
+    if not summed or stride(a, summed[-1]) != 1:
+        return False
+    steps = product([typical(loop.extent) for loop in summed]) / lanes / _filled(summed[-1].extent, lanes)
+    dot = 0.75 * _filled(summed[-1].extent, lanes) * steps / (steps + 3)
+    if column is None or not is_shuffled(stride(a, column)):
+        return True
+    outer = _filled(column.extent, lanes) / max(1, abs(stride(a, column))) ** 2
+    # Repacking on every call does not pay for a few rows.
+    return dot > outer or (not can_pack and stride(b, summed[-1]) == 1 and stride(b, column) not in (0, 1))
+
+
+def _best_rows(rows: Integer, most: int) -> int:
+    """Short tiles are slower, and a last tile that overlaps repeats work."""
+    if type(rows) is not int:
+        return most
+    return max(range(min(most, rows), 0, -1), key=lambda size: _filled(rows, size) * size / (size + 1))
+
+
+def choose(kernel: Kernel, target: Target, region: Region) -> tuple[Tiling, list[tuple[Region, Kernel]]]:
+    """The tiling, and the kernels to run first, each in the outermost region that it can."""
+    assert kernel.reduction
+    a, b = kernel.reduction.operands
+    lanes = target.vector_bits // (8 * a.dtype.size)
+    home = b.buffer.varies_in if b.buffer.varies_in in region.path else region
+    if len(home.path) == 1 and not (is_constant(b.detail) and all(type(x.extent) is int for x in _used(kernel, b))):
+        home = region.path[min(1, len(region.path) - 1)]
+    reuse = product([typical(loop.extent) for loop in kernel.loops if loop not in _used(kernel, b)])
+    is_free = home is not region
+    dot = _prefers_dot(kernel, lanes, is_free or reuse >= 4)
+    column = kernel.loops[-1] if kernel.loops else None
+    # Rows share the second operand, or at least do not move both.
+    row = next((x for x in reversed(kernel.loops[:-1]) if stride(b, x) == 0 or stride(a, x) == 0), None)
+    accumulators = target.registers * 3 // 4
+    if dot:
+        if column and stride(b, column) == 0:
+            row, columns = None, _best_rows(column.extent, accumulators * 2 // 3 if type(column.extent) is int else 8)
+        else:
+            columns = _best_rows(column.extent, 8 if target.registers > 16 and row is None else 4) if column else 1
+        rows = _best_rows(row.extent, min(accumulators // columns, 6)) if row else 1
+        tiling = Tiling(True, lanes, row, rows, column, columns)
+        last = kernel.reduction.loops[-1]
+        needs_packing = is_free or stride(b, last) != 1
+    else:
+        tiling = _along_columns(kernel, lanes, accumulators, row, column)
+        size = product([typical(loop.extent) for loop in _used(kernel, b)]) * b.dtype.size
+        is_wide = column is not None and typical(column.extent) > tiling.columns
+        needs_packing = stride(b, column) != 0 and (
+            is_free or stride(b, column) != 1 or (is_wide and size > _FITS_IN_CACHE and reuse >= 4 * tiling.rows)
+        )
+    packing = _pack(kernel, tiling, home) if needs_packing else []
+    kernel.reduction.loops = merge_loops(kernel.reduction.loops, [x.detail for x in kernel.reduction.operands])
+    return tiling, [(home, step) for step in packing]
+
+
+def _along_columns(kernel: Kernel, lanes: int, accumulators: int, row: Loop | None, column: Loop | None) -> Tiling:
+    assert kernel.reduction
+    both_vary = all(stride(access, column) != 0 for access in kernel.reduction.operands)
+    wanted = ceil_div(typical(column.extent), lanes) if column else 1
+    options = []
+    for count in range(1, min(wanted, 8 if row is None else accumulators // (12 if both_vary else 4)) + 1):
+        most = min(accumulators * 2 // 3 // count, 8) if both_vary else min(accumulators // count, 12)
+        rows = _best_rows(row.extent, most) if row else 1
+        if rows * count + count + 1 <= accumulators * 4 // 3 or count == 1:
+            # Each load feeds `rows` or `count` products, and it takes eight sums at once to hide their latency.
+            speed = min(1.0, rows * count / 8) * rows * count / (rows * count + 0.25 * (rows + count))
+            speed *= _filled(wanted, count) * (_filled(row.extent, rows) if row and type(row.extent) is int else 1)
+            options.append((speed, count, rows))
+    _, count, rows = max(options)
+    return Tiling(False, lanes, row, rows, column, count * lanes)
+
+
+def _used(kernel: Kernel, access: Expr) -> list[Loop]:
+    assert kernel.reduction
+    return [loop for loop in [*kernel.loops, *kernel.reduction.loops] if stride(access, loop) != 0]
+
+
+def _pack(kernel: Kernel, tiling: Tiling, region: Region) -> list[Kernel]:
+    """Copies the second operand into the order in which tiles read it."""
+    assert kernel.reduction
+    source, column, width = kernel.reduction.operands[1], tiling.column_loop, tiling.columns
+    others = [loop for loop in _used(kernel, source) if tiling.dot or loop != column]
+    within: Integer = 0
+    for loop in others:
+        within = within * loop.extent + loop.index.poly
+    count = product([loop.extent for loop in others])
+    if tiling.dot or column is None:
+        buffer = Buffer(source.dtype, count, region)
+        kernel.reduction.operands[1] = load(buffer, within)
+        steps = [Kernel(others, load(buffer, within), source)]
+    else:
+        buffer = Buffer(source.dtype, extent(ceil_div(column.extent, width)) * width * count, region)
+        # This index is right at the start of each panel.
+        kernel.reduction.operands[1] = load(buffer, column.index.poly * count + within * width)
+        tiling.packed, step, whole = True, stride(source, column), column.extent // width
+        steps = []
+        for first, panels, lanes in (0, extent(whole), width), (whole, 1, extent(column.extent % width)):
+            panel, lane = loop_index("panel", panels), loop_index("lane", lanes)
+            at = first + (0 if panels == 1 else panel.poly)
+            loops = [*([] if panels == 1 else [Loop(panel, panels)]), *others, Loop(lane, lanes)]
+            index = source.detail + step * (at * width + lane.poly - column.index.poly)
+            if panels != 0 and lanes != 0:
+                steps.append(
+                    Kernel(loops, load(buffer, (at * count + within) * width + lane.poly), load(source.buffer, index))
+                )
+    for packing in steps:
+        packing.merge_loops()
+    return steps

@@ -1,0 +1,197 @@
+"""Elementary functions, inline and branch-free so that they vectorise. They keep NaN and infinity."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rillet._src.backends.llvm.builder import Val
+
+
+class _Format(NamedTuple):
+    integer: str
+    mantissa: int
+    bias: int
+    ln2: tuple[float, float]  # In two parts, of which the first times any exponent is exact.
+    exp_series: Sequence[float]  # (exp(r) - 1 - r) / r**2, for |r| <= ln(2) / 2.
+    log_terms: int
+
+
+def _split_ln2(bits: int) -> tuple[float, float]:
+    exact = 0xB17217F7D1CF79ABC9E3B39803F2F6AF  # ln(2) * 2**128
+    high = exact >> (128 - bits)
+    return high / 2**bits, (exact - (high << (128 - bits))) / 2**128
+
+
+# The float32 polynomials in this file are minimax fits of the relative error.
+_FORMATS = {
+    "float": _Format(
+        "i32", 23, 127, _split_ln2(15), (0.499999996, 0.166665773, 0.0416668538, 0.00836314487, 0.00139012529), 4
+    ),
+    "double": _Format("i64", 52, 1023, _split_ln2(40), [1 / math.factorial(n) for n in range(2, 14)], 10),
+}
+_ERF = (1.12837917, -0.376126258, 0.112835851, -0.0268538114, 0.00518832664, -0.000801018447, 7.85383114e-05)
+_ERFC = (
+    0.282086031,
+    0.282382071,
+    0.243054666,
+    0.202880765,
+    -0.027083135,
+    0.278730156,
+    -0.487778535,
+    0.284854015,
+    -0.0591260774,
+)
+
+
+def fma(a: Val | float, b: Val | float, c: Val | float) -> Val:
+    return next(x for x in (a, b, c) if isinstance(x, Val)).builder.intrinsic("fmuladd", a, b, c)
+
+
+def magnitude(x: Val) -> Val:
+    return x.builder.intrinsic("fabs", x)
+
+
+def _with_sign(x: Val, sign: Val) -> Val:
+    return x.builder.intrinsic("copysign", x, sign)
+
+
+def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
+    total = fma(x, coefficients[-1], coefficients[-2])
+    for coefficient in reversed(coefficients[:-2]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _at_most(x: Val, limit: float) -> Val:
+    return (x > limit).select(limit, x)
+
+
+def _at_least(x: Val, limit: float) -> Val:
+    return (x < limit).select(limit, x)
+
+
+def _reduce(x: Val, exponent: int = 0) -> tuple[Val, Val]:
+    """`scale, rest` with `exp(x) * 2**exponent = scale * (1 + rest)`, where the scale is a power of two or 0."""
+    form = _FORMATS[x.kind]
+    # Adding this leaves the nearest integer, already biased, in the low bits.
+    magic = 1.5 * 2**form.mantissa + form.bias + exponent
+    shifted = fma(x, 1 / math.log(2), magic)
+    n = shifted - magic
+    r = fma(n, -form.ln2[1], fma(n, -form.ln2[0], x))
+    scale = (shifted.to("bitcast", form.integer) << form.mantissa).to("bitcast", x.kind)
+    return scale, fma(r * r, _polynomial(r, form.exp_series), r)
+
+
+def _largest_exponent(x: Val) -> float:
+    return _FORMATS[x.kind].bias * math.log(2)
+
+
+def exp(x: Val) -> Val:
+    limit = _largest_exponent(x)
+    # The top of the range needs a scale of one power more than there is, so there half of the result is found.
+    halved = x > 0.0
+    x = _at_most(_at_least(x, -limit), limit + 0.9)
+    scale, rest = _reduce(x)
+    form = _FORMATS[x.kind]
+    bits = scale.to("bitcast", form.integer)
+    scale = halved.select(bits - (1 << form.mantissa), bits).to("bitcast", x.kind)
+    result = fma(scale, rest, scale)
+    return halved.select(result + result, result)
+
+
+def _moderate_exp(x: Val) -> Val:
+    """For x <= 0."""
+    scale, rest = _reduce(_at_least(x, -_largest_exponent(x)))
+    return fma(scale, rest, scale)
+
+
+def _moderate_expm1(x: Val) -> Val:
+    """For |x| <= 50."""
+    scale, rest = _reduce(x)
+    return fma(scale, rest, scale - 1.0)
+
+
+def expm1(x: Val) -> Val:
+    scale, rest = _reduce(_at_most(_at_least(x, -50.0), _largest_exponent(x) + 0.9), exponent=-1)
+    half = fma(scale, rest, scale - 0.5)
+    return (magnitude(x) < 1e-20).select(x, half + half)
+
+
+def tanh(x: Val) -> Val:
+    e = _moderate_expm1(_at_most(magnitude(x), 20.0) * 2.0)
+    return _with_sign(e / (e + 2.0), x)
+
+
+def sigmoid(x: Val) -> Val:
+    e = _moderate_exp(-magnitude(x))
+    return (x < 0.0).select(e, 1.0) / (e + 1.0)
+
+
+def log(x: Val) -> Val:
+    b, form = x.builder, _FORMATS[x.kind]
+    # x = 2**n * m, with m between sqrt(1/2) and sqrt(2).
+    bits = x.to("bitcast", form.integer)
+    power = b.binary("ashr", bits - b.constant(math.sqrt(0.5), x.kind).to("bitcast", form.integer), form.mantissa)
+    f = (bits - (power << form.mantissa)).to("bitcast", x.kind) - 1.0
+    n = power.to("trunc", "i32").to("sitofp", x.kind)
+    # log(1 + f) = 2 atanh(s), arranged so that the exact f is the leading term.
+    s = f / (f + 2.0)
+    tail = s * s * _polynomial(s * s, [2 / (2 * k + 3) for k in range(form.log_terms)])
+    result = fma(n, form.ln2[0], fma(s, tail - f, fma(n, form.ln2[1], f)))
+    unusual = x.equals(0.0).select(-math.inf, (x < 0.0).select(math.nan, x))
+    return ((x > 0.0) & (x < math.inf)).select(result, unusual)
+
+
+def log1p(x: Val) -> Val:
+    u = x + 1.0
+    # The second term makes up for the rounding of u.
+    corrected = log(u) + (x - (u - 1.0)) / u
+    return u.equals(1.0).select(x, ((u > 0.0) & (u < math.inf)).select(corrected, log(u)))
+
+
+def _erfc_of_magnitude(a: Val) -> Val:
+    a = _at_most(a, 10.1)
+    t, square = 2.0 / (a + 2.0), a * a
+    rounding = a.builder.intrinsic("fma", a, a, -square)
+    scaled = t * _polynomial(t, _ERFC)
+    return _moderate_exp(-square) * fma(-rounding, scaled, scaled)
+
+
+def erf(x: Val) -> Val:
+    if x.kind == "double":
+        return by_lane("erf", x)
+    far = _with_sign(1.0 - _erfc_of_magnitude(magnitude(x)), x)
+    return (magnitude(x) < 1.0).select(x * _polynomial(x * x, _ERF), far)
+
+
+def erfc(x: Val) -> Val:
+    if x.kind == "double":
+        return by_lane("erfc", x)
+    tail = _erfc_of_magnitude(magnitude(x))
+    return (x < 0.0).select(2.0 - tail, tail)
+
+
+def power(x: Val, y: Val) -> Val:
+    b = x.builder
+    x, y = b.alike(x, y)
+    if x.kind == "double":
+        return b.intrinsic("pow", x, y)
+    size = exp(log(magnitude(x).to("fpext", "double")) * y.to("fpext", "double")).to("fptrunc", "float")
+    size = (magnitude(x).equals(1.0) & magnitude(y).equals(math.inf)).select(1.0, size)
+    whole = b.intrinsic("trunc", y).equals(y)
+    odd = whole & b.intrinsic("trunc", y * 0.5).differs(y * 0.5)
+    result = ((x < 0.0) & (x > -math.inf) & ~whole).select(math.nan, odd.select(_with_sign(size, x), size))
+    return (y.equals(0.0) | x.equals(1.0)).select(1.0, result)
+
+
+def by_lane(name: str, x: Val) -> Val:
+    """Calls the C library."""
+    b = x.builder
+    if not x.lanes:
+        return b.call(name, x.kind, x, pure=True)
+    result = x
+    for lane in range(x.lanes):
+        result = b.pure(f"insertelement {result}, {by_lane(name, x.lane(lane))}, i32 {lane}", x.kind, x.lanes)
+    return result

@@ -1,0 +1,226 @@
+"""Matrix products, convolutions and their gradients, all as one kind of contraction."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from rillet._src.compiler import values
+from rillet._src.compiler.lowering.registry import Operand, lowers
+from rillet._src.compiler.symbols import Index, Integer
+from rillet._src.compiler.values import Assembled, Contracted, Reduced, Value, View, is_number
+from rillet._src.core.specs import Shape, Spec, ceil_div, larger
+from rillet._src.ops import windows
+from rillet._src.ops.windows import Geometry
+
+
+def contract(
+    shape: Shape, extents: Shape, a: Value, b: Value, indices: Callable[[Index, Index], tuple[Index, Index]]
+) -> Value:
+    """The sum over `extents` of products of elements. `b` must be read without overlap."""
+    if a.is_empty or b.is_empty:
+        return values.filled(shape, 0, a.dtype)
+    if a.dtype.is_floating:
+        return Contracted(shape, extents, a, b, indices)
+    rank, whole = len(shape), [*shape, *extents]
+    left = View(a, whole, lambda index: indices(index[:rank], index[rank:])[0], repeats=True)
+    right = View(b, whole, lambda index: indices(index[:rank], index[rank:])[1], repeats=True)
+    return Reduced(values.pointwise(whole, a.dtype, partial(values.apply, "Mul"), left, right), len(extents), "AddV2")
+
+
+def _matmul(out: Spec, x: Operand, y: Operand, flip_x: bool, flip_y: bool) -> Value:
+    a, b = values.widened(x.native), values.widened(y.native)
+
+    def indices(index: Index, summed: Index) -> tuple[Index, Index]:
+        *batch, row, column = index
+        left, right = (row, *summed)[:: -1 if flip_x else 1], (*summed, column)[:: -1 if flip_y else 1]
+        return values.broadcast_index((*batch, *left), a.shape), values.broadcast_index((*batch, *right), b.shape)
+
+    return values.converted(contract(out.shape, [a.shape[-2 if flip_x else -1]], a, b, indices), out.dtype)
+
+
+lowers("MatMul")(lambda out, a, b, *, transpose_a, transpose_b: _matmul(out, a, b, transpose_a, transpose_b))
+lowers("BatchMatMulV2")(lambda out, x, y, *, adj_x, adj_y: _matmul(out, x, y, adj_x, adj_y))
+
+
+def channels_last(value: Value, geometry: Geometry) -> Value:
+    value = values.widened(value)
+    return values.transposed(value, [0, *range(2, len(value.shape)), 1]) if geometry.channels_first else value
+
+
+def as_output(value: Value, geometry: Geometry, out: Spec) -> Value:
+    """A channels-last result, in the op's own format and dtype."""
+    rank = len(value.shape)
+    value = values.transposed(value, [0, rank - 1, *range(1, rank - 1)]) if geometry.channels_first else value
+    return values.converted(values.reshaped(value, out.shape), out.dtype)
+
+
+def spatially_padded(value: Value, before: Shape, after: Shape, filler: Any = 0) -> Value:
+    return values.padded(value, [(0, 0), *zip(before, after), (0, 0)], values.filled((), filler, value.dtype))
+
+
+def tap_positions(geometry: Geometry, outputs: Sequence[Integer], taps: Sequence[Integer]) -> list[Integer]:
+    """Where a tap of the window at an output position lies in the padded input."""
+    return [o * s + t * d for o, s, t, d in zip(outputs, geometry.strides, taps, geometry.dilations)]
+
+
+class _Convolution(NamedTuple):
+    """Channels come in `groups`, each of which maps `depth` inputs to `width` outputs."""
+
+    geometry: Geometry
+    groups: int
+    depth: int
+    width: int
+
+    @staticmethod
+    def of(input_shape: Shape, filter_shape: Shape, depthwise: bool, attrs: Any) -> _Convolution:
+        *window, depth, width = map(int, filter_shape)
+        geometry = windows.geometry(input_shape, window, **attrs)
+        groups = depth if depthwise else int(geometry.channels) // depth
+        return _Convolution(geometry, groups, 1 if depthwise else depth, width if depthwise else width // groups)
+
+    @property
+    def filter_shape(self) -> list[int]:
+        return [*self.geometry.window, self.depth, self.groups, self.width]
+
+    def padded_input(self, input: Operand) -> Value:
+        geometry = self.geometry
+        return spatially_padded(channels_last(input.native, geometry), geometry.before, geometry.after)
+
+    def weights(self, filter: Operand) -> Value:
+        value = values.widened(filter.native)
+        return value if value.is_empty else values.reshaped(value, self.filter_shape)
+
+
+def _forward(depthwise: bool, out: Spec, input: Operand, filter: Operand, **attrs: Any) -> Value:
+    conv = _Convolution.of(input.spec.shape, filter.spec.shape, depthwise, attrs)
+    geometry = conv.geometry
+
+    def indices(index: Index, summed: Index) -> tuple[Index, Index]:
+        (n, *outputs, group, o), (*taps, i) = index, summed
+        return (n, *tap_positions(geometry, outputs, taps), group * conv.depth + i), (*taps, i, group, o)
+
+    spatial = [geometry.batch, *geometry.output]
+    result = contract(
+        [*spatial, conv.groups, conv.width],
+        [*geometry.window, conv.depth],
+        conv.padded_input(input),
+        conv.weights(filter),
+        indices,
+    )
+    return as_output(values.reshaped(result, [*spatial, conv.groups * conv.width]), geometry, out)
+
+
+def _filter_gradient(depthwise: bool, out: Spec, input: Operand, sizes: Operand, grad: Operand, **attrs: Any) -> Value:
+    conv = _Convolution.of(input.spec.shape, out.shape, depthwise, attrs)
+    geometry = conv.geometry
+
+    def indices(index: Index, summed: Index) -> tuple[Index, Index]:
+        (*taps, i, group, o), (n, *outputs) = index, summed
+        return (n, *tap_positions(geometry, outputs, taps), group * conv.depth + i), (
+            n,
+            *outputs,
+            group * conv.width + o,
+        )
+
+    result = contract(
+        conv.filter_shape,
+        [geometry.batch, *geometry.output],
+        conv.padded_input(input),
+        channels_last(grad.native, geometry),
+        indices,
+    )
+    return values.converted(values.reshaped(result, out.shape), out.dtype)
+
+
+class _Phase(NamedTuple):
+    """The input positions `start + stride * q` along one axis, which the same taps reach.
+
+    Position `q` gets the gradient at `q + shift + t * gap` through tap `last_tap - t * tap_step`, for `t` below `taps`.
+    """
+
+    start: int
+    count: Integer
+    taps: int
+    last_tap: int
+    tap_step: int
+    shift: int
+    gap: int
+
+
+def _phases(size: Integer, before: int, window: int, stride: int, dilation: int) -> list[_Phase]:
+    phases, common = [], math.gcd(stride, dilation)
+    for start in range(stride):
+        taps = [tap for tap in range(window) if (start + before - tap * dilation) % stride == 0]
+        last = taps[-1] if taps else 0
+        shift = (start + before - last * dilation) // stride if taps else 0
+        phases.append(
+            _Phase(start, ceil_div(size - start, stride), len(taps), last, stride // common, shift, dilation // common)
+        )
+    return phases
+
+
+def _input_gradient(depthwise: bool, out: Spec, sizes: Operand, filter: Operand, grad: Operand, **attrs: Any) -> Value:
+    """One convolution for each phase of the strides, so that nothing is multiplied by zeros between the outputs."""
+    conv = _Convolution.of(out.shape, filter.spec.shape, depthwise, attrs)
+    geometry, weights = conv.geometry, conv.weights(filter)
+    # Where the padding depends on the size, so would the phases. Then the padding is computed too, and cut off.
+    cuts = [0 if type(before) is int else before for before in geometry.before]
+    spans = [size + cut for size, cut in zip(geometry.input, cuts)]
+    axes = list(
+        map(
+            _phases,
+            spans,
+            [b - cut for b, cut in zip(geometry.before, cuts)],
+            geometry.window,
+            geometry.strides,
+            geometry.dilations,
+        )
+    )
+    before = [max(0, *(-phase.shift for phase in phases)) for phases in axes]
+    after = [0] * len(axes)
+    for axis, phases in enumerate(axes):
+        for phase in phases:
+            after[axis] = larger(
+                after[axis], phase.count + phase.shift + (phase.taps - 1) * phase.gap - geometry.output[axis]
+            )
+    padded = spatially_padded(channels_last(grad.native, geometry), before, after)
+
+    def part(phases: Sequence[_Phase]) -> Value:
+        def indices(index: Index, summed: Index) -> tuple[Index, Index]:
+            (n, *positions, group, i), (*steps, o) = index, summed
+            reached = [q + p.shift + t * p.gap + pad for p, q, t, pad in zip(phases, positions, steps, before)]
+            taps = [p.last_tap - t * p.tap_step for p, t in zip(phases, steps)]
+            return (n, *reached, group * conv.width + o), (*taps, i, group, o)
+
+        spatial, taps = [geometry.batch, *(p.count for p in phases)], [p.taps for p in phases]
+        if 0 in taps or any(is_number(size, 0) for size in spatial):
+            return values.filled([*spatial, conv.groups * conv.depth], 0, padded.dtype)
+        result = contract([*spatial, conv.groups, conv.depth], [*taps, conv.width], padded, weights, indices)
+        return values.reshaped(result, [*spatial, conv.groups * conv.depth])
+
+    steps = [1, *geometry.strides, 1]
+    pieces = [
+        values.at_offset(part(phases), [0, *(p.start for p in phases), 0], steps) for phases in itertools.product(*axes)
+    ]
+    whole = (
+        pieces[0].value
+        if len(pieces) == 1
+        else Assembled([geometry.batch, *spans, conv.groups * conv.depth], padded.dtype, pieces)
+    )
+    return as_output(unpadded(whole, cuts, geometry), geometry, out)
+
+
+def unpadded(value: Value, before: Shape, geometry: Geometry) -> Value:
+    inner = [(start, 1, size) for start, size in zip(before, geometry.input)]
+    return values.sliced(value, [(0, 1, value.shape[0]), *inner, (0, 1, value.shape[-1])])
+
+
+for _name, _suffix in ("Conv2D", ""), ("Conv3D", "V2"), ("DepthwiseConv2dNative", ""):
+    _depthwise = _name.startswith("Depthwise")
+    lowers(_name)(partial(_forward, _depthwise))
+    lowers(f"{_name}BackpropFilter{_suffix}")(partial(_filter_gradient, _depthwise))
+    lowers(f"{_name}BackpropInput{_suffix}")(partial(_input_gradient, _depthwise))

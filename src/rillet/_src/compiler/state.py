@@ -1,0 +1,140 @@
+"""Variables and the order of effects, during specialisation.
+
+Native code treats a variable as a value: reads see the latest assignment, and the last one is stored at the end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from rillet._src.compiler import values
+from rillet._src.compiler.lowering.indexing import scattered
+from rillet._src.compiler.slots import Slot, When
+from rillet._src.compiler.values import Stored, UnsupportedError, Value
+from rillet._src.core import dtypes
+from rillet._src.core.dtypes import DType
+from rillet._src.core.op import Op
+from rillet._src.core.signature import Attrs
+from rillet._src.ops.variables import READERS
+
+if TYPE_CHECKING:
+    from rillet._src.compiler.specialisation import Specialiser
+
+_WORLD, _SOME_RESOURCE, _EACH_RESOURCE = "world", "some resource", "each resource"
+
+
+class Effects:
+    """Lets an effect run ahead of an earlier one only if the two share nothing."""
+
+    def __init__(self, specialiser: Specialiser) -> None:
+        self.specialiser = specialiser
+        self.seen: set[tuple[Any, When, bool]] = set()  # What was touched, when, and whether it was written.
+
+    def _touched(self, op: Op, inputs: list[Slot]) -> list[Any]:
+        found = [self.specialiser.resource_of(slot) for slot in inputs if slot.dtype is dtypes.resource]
+        resources = [_SOME_RESOURCE if register is None else register for register in found]
+        return resources if resources and not op.holds_objects else [*resources, _WORLD]
+
+    def note(self, op: Op, inputs: list[Slot], when: When) -> None:
+        if op.stateful:
+            touched = self._touched(op, inputs)
+            for key in touched + ([] if touched == [_WORLD] else [_EACH_RESOURCE]):
+                entry = key, when, op.name not in READERS
+                if entry not in self.seen:
+                    self.specialiser.change(partial(self.seen.add, entry), partial(self.seen.remove, entry))
+
+    def allow(self, op: Op, inputs: list[Slot], when: When) -> bool:
+        if not op.stateful:
+            return True
+        writes = op.name not in READERS
+        resources = [key for key in self._touched(op, inputs) if key is not _WORLD]
+        rivals = resources + ([_EACH_RESOURCE if _SOME_RESOURCE in resources else _SOME_RESOURCE] if resources else [])
+        other = When.NATIVE if when is When.EARLY else When.EARLY
+        for time in When.LATER, other:
+            if any((key, time, True) in self.seen or (writes and (key, time, False) in self.seen) for key in rivals):
+                return False
+        # A write waits for earlier assertions. Early ops come before all native code anyway.
+        return not writes or not any((_WORLD, time, True) in self.seen for time in {When.LATER, other} - {When.EARLY})
+
+
+class Variables:
+    """By the first register that holds each."""
+
+    def __init__(self, specialiser: Specialiser) -> None:
+        self.specialiser = specialiser
+        self.initial: dict[int, Stored] = {}
+        self.written: dict[int, Value] = {}
+
+    def find(self, handle: Slot, dtype: DType) -> int:
+        specialiser = self.specialiser
+        register, contents = specialiser.resource_of(handle), handle.spec.contents
+        if (
+            register is None
+            or contents is None
+            or contents.dtype is not dtype
+            or dtype not in specialiser.native_dtypes
+        ):
+            raise UnsupportedError
+        if register not in self.initial:
+            self.initial[register] = specialiser.stored(contents.shape, dtype, "weight", register)
+        return register
+
+    def read(self, register: int) -> Value:
+        return self.written.get(register) or self.initial[register]
+
+    def write(self, register: int, value: Value) -> None:
+        before = self.written.get(register)
+        undo = partial(self.written.__setitem__, register, before) if before else partial(self.written.pop, register)
+        self.specialiser.change(partial(self.written.__setitem__, register, value), undo)
+
+
+def _read(specialiser: Specialiser, op: Op, inputs: list[Slot], attrs: Attrs) -> list[Slot]:
+    variables = specialiser.variables
+    value = variables.read(variables.find(inputs[0], attrs["dtype"]))
+
+    def read() -> list[Slot]:
+        outputs = [specialiser.holding(value)]
+        specialiser.record(op, attrs, inputs, outputs, When.NATIVE)
+        return outputs
+
+    return specialiser.once((inputs[0].register, value), read)
+
+
+def _write(specialiser: Specialiser, op: Op, inputs: list[Slot], attrs: Attrs) -> list[Slot]:
+    variables = specialiser.variables
+    op.output_specs([slot.spec for slot in inputs], attrs)
+    register = variables.find(inputs[0], inputs[-1].dtype)
+    old, new = variables.read(register), inputs[-1].native
+    if op.name != "AssignVariableOp":
+        indices = inputs[1].native
+        if not old.shape or (new.shape and not values.same_shape(new.shape, indices.shape + old.shape[1:])):
+            raise UnsupportedError
+        new = scattered(old, indices, new, accumulate=op.name == "ResourceScatterAdd")
+    elif not values.same_shape(old.shape, new.shape):
+        raise UnsupportedError
+    variables.write(register, new)
+    specialiser.record(op, attrs, inputs, [], When.NATIVE)
+    return []
+
+
+def _assert(specialiser: Specialiser, op: Op, inputs: list[Slot], attrs: Attrs) -> list[Slot]:
+    op.output_specs([slot.spec for slot in inputs], attrs)
+    condition = inputs[0]
+    if condition.when is not When.CONSTANT or not condition.known:
+        require = lambda holds: values.apply("require", holds, holds)  # noqa: E731
+        specialiser.check(
+            values.pointwise(condition.native.shape, dtypes.bool_, require, condition.native, fallible=True)
+        )
+        specialiser.record(op, attrs, inputs, [], When.NATIVE)
+    return []
+
+
+RULES: dict[str, Callable[[Specialiser, Op, list[Slot], Attrs], list[Slot]]] = {
+    "ReadVariableOp": _read,
+    "AssignVariableOp": _write,
+    "ResourceScatterAdd": _write,
+    "ResourceScatterUpdate": _write,
+    "Assert": _assert,
+}

@@ -1,0 +1,50 @@
+"""Runs large eager ops as programs of one op, which are threaded and, for composites, fused."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from rillet._src.core import dtypes
+from rillet._src.core.context import execute
+from rillet._src.core.elementwise import LARGE, Elementwise
+from rillet._src.core.kernels import Runner, run_kernel
+from rillet._src.core.op import Op
+from rillet._src.core.signature import Attrs
+from rillet._src.core.specs import Spec, product
+
+_NATIVE = frozenset([*dtypes.REALS, dtypes.bool_])
+_STREAMING = frozenset(["Sum", "Prod", "Max", "Min", "All", "Any", "ArgMax", "ArgMin", "Cast", "SelectV2", "Relu"])
+_MANY_PRODUCTS = 1 << 21  # NumPy's own matrix product is as quick below this.
+_MANY_TAPS = 1 << 15
+
+
+def can_compile(op: Op, attrs: Attrs) -> bool:
+    return not (op.stateful or op.holds_objects) and _NATIVE.issuperset(attrs.input_dtypes + attrs.output_dtypes)
+
+
+def compiled(op: Op, attrs: Attrs) -> Runner:
+    if compiled not in attrs.runners:
+        from rillet._src.graph.function import trace
+        from rillet._src.runtime.executable import Executable
+
+        specs = [Spec(dtype, None) for dtype in attrs.input_dtypes]
+        attrs.runners[compiled] = Executable(trace(lambda *inputs: execute(op, inputs, attrs), specs, op.name))
+    return attrs.runners[compiled]
+
+
+def _is_large(op: Op, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> bool:
+    counts = [product(spec.dims) for spec in (*inputs, *outputs) if spec.dims is not None]
+    if isinstance(op, Elementwise) or op.name in _STREAMING:
+        return max(counts) >= LARGE
+    if op.name in ("MatMul", "BatchMatMulV2"):
+        return product(counts) >= _MANY_PRODUCTS**2
+    if "Conv" in op.name or "Pool" in op.name:
+        return max(counts) >= _MANY_TAPS or product(counts) >= (8 * _MANY_TAPS) ** 2
+    return False  # The others only move data, which NumPy does as well, often with a view.
+
+
+def choose_runner(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Runner:
+    if can_compile(op, attrs) and _is_large(op, inputs, outputs):
+        return compiled(op, attrs)
+    return partial(run_kernel, op, attrs)
