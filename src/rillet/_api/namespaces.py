@@ -19,9 +19,11 @@ from rillet import (
     quantization,
     ragged,
     random,
+    saved_model,
     sets,
     signal,
     sparse,
     strings,
     test,
+    train,
 )
