@@ -26,7 +26,10 @@ def folder(tensorflow, tmp_path_factory):
 
     functions = {
         "serving_default": (lambda x: {"y": x * root.scale}, [spec([None, 2])]),
-        "two": (lambda n, text: {"a/n": n + 1, "text_bytes": text, "text": text}, [spec([None], "int32"), spec([None], "string")]),
+        "two": (
+            lambda n, text: {"a/n": n + 1, "text_bytes": text, "text": text},
+            [spec([None], "int32"), spec([None], "string")],
+        ),
         "one_row": (lambda x: {"sum": tensorflow.reduce_sum(x, 1)}, [spec([1, 2])]),
         "regress": (regress, [spec([None], "string")]),
         "read": (lambda: {"text": tensorflow.io.read_file(str(folder / "note.txt"))}, []),
@@ -111,10 +114,16 @@ def test_json(rillet, request_, response):
     assert json.loads(rillet("run model -", request_)) == response
 
 
-@given(arrays.arrays(arrays.integer_dtypes(endianness="=") | arrays.floating_dtypes(endianness="="), arrays.array_shapes(min_dims=0)))
+@given(
+    arrays.arrays(
+        arrays.integer_dtypes(endianness="=") | arrays.floating_dtypes(endianness="="), arrays.array_shapes(min_dims=0)
+    )
+)
 def test_json_keeps_every_value(array):
     text = json.dumps(serving_json.response({"x": array}, "inputs")["outputs"])
-    np.testing.assert_array_equal(serving_json.to_array(json.loads(text), tf.as_dtype(array.dtype), "x"), array, strict=True)
+    np.testing.assert_array_equal(
+        serving_json.to_array(json.loads(text), tf.as_dtype(array.dtype), "x"), array, strict=True
+    )
 
 
 def test_graphs(rillet):
@@ -151,9 +160,13 @@ def test_files_are_allowed_by_flag(rillet):
         ("run model --signature_def two x.npy", "", "give it as NAME=FILE"),
         ("run model --signature_def two two.npz -o a.npy", "", "holds one array"),
         ("run model -", "[[1, 2], [3]]", "not rectangular"),
-        ("run model -", '[[1, "2"]]', "must be float32, but holds \"2\""),
+        ("run model -", '[[1, "2"]]', 'must be float32, but holds "2"'),
         ("run model -", '{"instances": [', "valid JSON"),
-        ("run model -", '{"signature_name": "two", "inputs": {"n": [1.5], "text": [""]}}', "must be int32, but holds 1.5"),
+        (
+            "run model -",
+            '{"signature_name": "two", "inputs": {"n": [1.5], "text": [""]}}',
+            "must be int32, but holds 1.5",
+        ),
         ("run model -", '{"signature_name": "two", "inputs": {"n": [1e10], "text": [""]}}', "out of bounds for int32"),
         ("run frozen.pb x.npy --fetch square", "", "Similar names: 'squared'"),
         ("run private.pb x.npy", "", "First (node 'squared'), Second (node 'y')"),

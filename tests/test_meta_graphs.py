@@ -26,7 +26,9 @@ def build(tensorflow, folder, use_resource):
     v1.add_to_collection("labels", "text")
     step = v1.get_variable("step", [], "int64", v1.zeros_initializer(), trainable=False, use_resource=use_resource)
     train = v1.train.AdamOptimizer(0.1).minimize(v1.reduce_sum(y * y), step, name="train")
-    table = v1.lookup.StaticHashTable(v1.lookup.TextFileInitializer(str(folder / "words.txt"), "string", -2, "int64", -1), -1)
+    table = v1.lookup.StaticHashTable(
+        v1.lookup.TextFileInitializer(str(folder / "words.txt"), "string", -2, "int64", -1), -1
+    )
     define = v1.saved_model.predict_signature_def
     signatures = {
         "serving_default": define({"x": x}, {"y": y, "same": y}),

@@ -26,17 +26,41 @@ def test_library(name, shared, check):
     check["compare"](outputs, check["arrays"](folder / "expected.npz"))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mlnet-strings",
+        "mlnet-types",
+        "mtcnn",
+        "musicnn-vgg",
+        "openvino-while-pbtxt",
+        "rust-regression",
+        "serving-session-bundle",
+        "taxi-estimator",
+        "vespa-batchnorm-pbtxt",
+    ],
+)
 def test_command(name, shared, check, tmp_path, capsys):
     folder = shared / "models" / name
     case = json.loads((folder / "case.json").read_text())
-    choice = [f"--signature_def={case['signature']}"] if "signature" in case else [f"--fetch={x}" for x in case["fetches"]]
+    choice = (
+        [f"--signature_def={case['signature']}"] if "signature" in case else [f"--fetch={x}" for x in case["fetches"]]
+    )
     if "checkpoint" in case:
         choice.append(f"--checkpoint={folder}/{case['checkpoint']}")
     assert main(["show", str(folder / case["path"]), "--json", *choice]) == 0
     assert json.loads(capsys.readouterr().out)["supported"]
     assert main(["run", str(folder / case["path"]), str(folder / "inputs.npz"), f"-o{tmp_path}/out.npz", *choice]) == 0
     check["compare"](check["arrays"](tmp_path / "out.npz"), check["arrays"](folder / "expected.npz"))
+
+
+def test_a_keras_2_model_is_callable_and_keeps_its_slots(shared, check):
+    folder = shared / "models" / "basic-pitch"
+    model, [audio] = rillet.saved_model.load(folder / "model"), check["arrays"](folder / "inputs.npz").values()
+    outputs = model(audio, training=False)
+    check["compare"]({key: value.numpy() for key, value in outputs.items()}, check["arrays"](folder / "expected.npz"))
+    assert len(model.optimizer._self_slots) == 2 * len(model.trainable_variables) < 2 * len(model.variables)
+    assert all(slot.numpy().shape == variable.shape for variable, _, slot in model.optimizer._self_slots)
 
 
 def test_a_local_float_model_needs_no_slow_imports(shared):

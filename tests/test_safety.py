@@ -20,6 +20,12 @@ def folder(tensorflow, tmp_path_factory):
     root = tensorflow.Module()
     root.asset = tensorflow.saved_model.Asset(str(folder / "asset"))
 
+    def write(path):
+        ops.WriteFile(filename=path, contents="a")
+
+    def print_to_a_file():
+        tensorflow.print("a", output_stream=f"file://{folder}/new")
+
     def fill_table():
         table = ops.HashTableV2(key_dtype="string", value_dtype="int64", shared_name="table")
         ops.InitializeTableFromTextFileV2(table_handle=table, filename=private, key_index=-2, value_index=-1)
@@ -29,18 +35,21 @@ def folder(tensorflow, tmp_path_factory):
 
     for name, function in {
         "ReadFile": read_in_a_branch,
-        "WriteFile": lambda: ops.WriteFile(filename=f"{folder}/new/file", contents="a"),
+        "WriteFile": lambda: write(f"{folder}/new/file"),
         "MatchingFiles": lambda: ops.MatchingFiles(pattern=f"{folder}/*"),
-        "RestoreV2": lambda: ops.RestoreV2(prefix=private, tensor_names=["a"], shape_and_slices=[""], dtypes=["float32"]),
+        "RestoreV2": lambda: ops.RestoreV2(
+            prefix=private, tensor_names=["a"], shape_and_slices=[""], dtypes=["float32"]
+        ),
         "Restore": lambda: ops.Restore(file_pattern=private, tensor_name="a", dt="float32"),
         "InitializeTableFromTextFileV2": fill_table,
+        "PrintV2": print_to_a_file,
         "read_asset": lambda: ops.ReadFile(filename=root.asset),
-        "write_asset": lambda: ops.WriteFile(filename=root.asset, contents="a"),
+        "write_asset": lambda: write(root.asset),
     }.items():
         setattr(root, name, tensorflow.function(function, input_signature=[]))
     root.read = tensorflow.function(lambda path: ops.ReadFile(filename=path), input_signature=path)
     root.read_beside = tensorflow.function(lambda path: ops.ReadFile(filename=path + "/private"), input_signature=path)
-    root.write = tensorflow.function(lambda path: ops.WriteFile(filename=path, contents="a"), input_signature=path)
+    root.write = tensorflow.function(write, input_signature=path)
     tensorflow.saved_model.save(root, folder / "model")
     with tensorflow.Graph().as_default() as graph:
         ops.ReadFile(filename=ops.PlaceholderWithDefault(input=private, shape=[], name="path"), name="text")
@@ -58,7 +67,10 @@ def graph_def(folder):
     return v1.GraphDef.FromString((folder / "graph.pb").read_bytes())
 
 
-@pytest.mark.parametrize("name", ["ReadFile", "WriteFile", "MatchingFiles", "RestoreV2", "Restore", "InitializeTableFromTextFileV2"])
+@pytest.mark.parametrize(
+    "name",
+    ["ReadFile", "WriteFile", "MatchingFiles", "RestoreV2", "Restore", "PrintV2", "InitializeTableFromTextFileV2"],
+)
 def test_other_files_are_denied(name, model, folder):
     function = getattr(model, name)
     model.read(str(folder / "private"))  # What one call was fed does not carry over.

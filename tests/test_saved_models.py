@@ -116,7 +116,12 @@ def test_signatures(model, saved):
         found = model.signatures["look_up"](**{key: tf.constant(["b", "z"])})
         assert (found["id"].numpy().tolist(), found["seen"].numpy().tolist()) == ([1, -1], [7, 0])
     assert model.signatures["shift"](x=tf.ones([2]))["output_0"].numpy().tolist() == [2.5, 2.5]
-    for bad, message in [({"y": x}, "unknown argument `y`"), ({"x": x.T}, r"\(3, 2\)"), ({"x": x > 0}, "bool"), ({}, "missing")]:
+    for bad, message in [
+        ({"y": x}, "unknown argument `y`"),
+        ({"x": x.T}, r"\(3, 2\)"),
+        ({"x": x > 0}, "bool"),
+        ({}, "missing"),
+    ]:
         with pytest.raises(TypeError, match=message):
             serve(**{key: tf.constant(value) for key, value in bad.items()})
     with pytest.raises(KeyError, match="It has: serving_default, look_up, shift"):
@@ -132,7 +137,10 @@ def test_each_load_has_its_own_state(model, saved):
 
 def test_a_function_outlives_its_model(saved, monkeypatch):
     monkeypatch.chdir(saved[1])
-    serve, read = tf.saved_model.load(".").signatures["serving_default"], tf.saved_model.load("saved_model.pb").read_words
+    serve, read = (
+        tf.saved_model.load(".").signatures["serving_default"],
+        tf.saved_model.load("saved_model.pb").read_words,
+    )
     monkeypatch.chdir("..")
     gc.collect()
     assert_close(serve(floats(1, 3))["output_0"], saved[0].__call__(floats(1, 3)))
@@ -154,7 +162,9 @@ def test_gradient_and_tracing(model):
 def test_optimizer_slots(tensorflow, tmp_path):
     weight, optimizer = tensorflow.Variable([1.0]), tensorflow.compat.v1.train.MomentumOptimizer(0.5, 0.5)
     root = tensorflow.train.Checkpoint(weight=weight, optimizer=optimizer)
-    root.train = tensorflow.function(lambda: optimizer.apply_gradients([(weight * 2, weight)]), input_signature=[])
+    root.train = tensorflow.function(
+        lambda: optimizer.apply_gradients([(weight * 2, weight)]) and None, input_signature=[]
+    )
     root.train()
     tensorflow.saved_model.save(root, tmp_path)
     loaded = tf.saved_model.load(tmp_path)

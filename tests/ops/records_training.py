@@ -47,7 +47,9 @@ def record(name):
     signature = catalog.find(name).signature
     flipped = {key: not value for key, value in signature.defaults.items()}
     calls = [call(name, (3, 2)), call(name, (4,), "float64", **flipped)]
-    gradient, rate = (next(a.name for a in signature.inputs if a.name in names) for names in ({"grad", "delta"}, {"lr", "alpha"}))
+    gradient, rate = (
+        next(a.name for a in signature.inputs if a.name in names) for names in ({"grad", "delta"}, {"lr", "alpha"})
+    )
     bad = [call(name, (3, 2), **{gradient: floats(3, 1)}), call(name, (3, 2), **{rate: floats(2)})]
     if "Sparse" in name:
         calls.append(call(name, (3, 2), indices=()))

@@ -17,7 +17,7 @@ from rillet._src.graph.attribute_protos import decode, plain_value
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.graph.ordering import postorder
-from rillet._src.graph.support import Unsupported
+from rillet._src.graph.support import Unsupported, bodies_of
 from rillet._src.ops import calls
 
 if TYPE_CHECKING:
@@ -28,6 +28,12 @@ _MOST_OUTPUTS = 100_000
 # The attributes that, by convention, give the types and shapes of an op's outputs.
 _TYPE_HINTS = ("Tout", "output_types", "component_types", "dtypes", "OUT_TYPE", "out_type", "dtype", "DstT", "T")
 _SHAPE_HINTS = ("_output_shapes", "output_shapes")
+_STATEFUL_TWINS = {
+    calls.stateless_call: calls.stateful_call,
+    calls.stateless_if: calls.stateful_if,
+    calls.stateless_case: calls.stateful_case,
+    calls.stateless_while: calls.stateful_while,
+}
 
 _decoding = threading.RLock()
 
@@ -130,7 +136,11 @@ class ImportedOperation(Operation):
         op = self._known_op()
         try:
             if op is not None:
-                return self._define(op, self._bind(op))
+                self._define(op, self._bind(op))
+                # TensorFlow counts some ops as stateless that have effects here, such as ReadFile.
+                if op in _STATEFUL_TWINS and any(body.stateful for body in bodies_of(self)):
+                    self._define(_STATEFUL_TWINS[op], self._bind(_STATEFUL_TWINS[op]))
+                return
             reason = None
         except (OpError, TypeError, ValueError, KeyError) as error:
             reason = f"cannot be used: {error.args[0]}"

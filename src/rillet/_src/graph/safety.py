@@ -19,12 +19,12 @@ from rillet._src.ops.resources import Resources
 
 # The allowlist: ops without effects, these ops on files, and the families whose other effects stay in memory.
 FILE_OPS = frozenset([
-    "InitializeTableFromTextFile", "InitializeTableFromTextFileV2", "MatchingFiles", "ReadFile", "Restore",
-    "RestoreSlice", "RestoreV2", "WriteFile",
+    "InitializeTableFromTextFile", "InitializeTableFromTextFileV2", "MatchingFiles", "PrintV2", "ReadFile",
+    "Restore", "RestoreSlice", "RestoreV2", "WriteFile",
 ])  # fmt: skip
 _FAMILIES = frozenset([
-    "calls", "dataflow", "debugging", "random", "random_sampling", "random_seeds", "references", "tables",
-    "tensor_arrays", "training", "variables",
+    "calls", "candidates", "dataflow", "debugging", "fractional_pooling", "printing", "random", "random_sampling",
+    "random_seeds", "references", "tables", "tensor_arrays", "training", "variables",
 ])  # fmt: skip
 
 

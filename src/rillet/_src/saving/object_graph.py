@@ -69,6 +69,8 @@ class _Loader:
                     self.objects[slot.slot_variable_node_id],
                 )
                 parent._self_slots.append((original, slot.slot_name, variable))
+            for key, function in parent.functions.items() if isinstance(parent, Signatures) else ():
+                _only_trace(function).as_signature(key, self.meta_graph.signature_def.get(key))
         reader = open_checkpoint(self.folder.checkpoint) if any(map(_has_state, self.nodes)) else None
         saved = dict(self._saved_keys(reader)) if reader else {}
         # Resources are made from variables' values, and a table's saved entries go into the table that was made.

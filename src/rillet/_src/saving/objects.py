@@ -6,10 +6,11 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rillet._src.codecs import tensors
 from rillet._src.core import dtypes, nest
 from rillet._src.core.context import runtime, using
 from rillet._src.core.conversion import convert_to_tensor
-from rillet._src.core.tensor import Tensor
+from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.trackable import AutoTrackable, Trackable
 from rillet._src.core.type_specs import DenseSpec
 from rillet._src.graph.function import Function
@@ -91,6 +92,13 @@ class LoadedFunction(ConcreteFunction):
     def __init__(self, read: Callable[[], Parts], keywords: Sequence[str] = ()) -> None:
         QuickCallable.__init__(self)
         self._read, self._keywords = read, keywords
+        self._key, self._defaults = "", dict[str, Tensor]()
+
+    def as_signature(self, key: str, signature_def: Any) -> LoadedFunction:
+        """Gives it the name and the default inputs that it has as a signature."""
+        saved = signature_def.defaults if signature_def else {}
+        self._key, self._defaults = key, {name: EagerTensor(*tensors.to_array(saved[name])) for name in saved}
+        return self
 
     def __getattr__(self, name: str) -> Any:
         read = vars(self).get("_read")
@@ -99,18 +107,22 @@ class LoadedFunction(ConcreteFunction):
             whole = ConcreteFunction(*parts)
             is_flat = all(isinstance(whole._expected[key], DenseSpec) for key, _ in whole._inputs)
             aliases = {alias: key for alias, (key, _) in zip(self._keywords, whole._inputs) if is_flat}
-            parameters = parts.signature.parameters.values() if parts.signature else ()
-            defaults = {each.name: each.default for each in parameters if isinstance(each.default, Tensor)}
+            if not parts.arguments[0]:  # A signature's inputs may also go by position.
+                whole._names = whole._names or sorted(parts.arguments[1])
             # In one step, so that another thread finds all of it or none.
-            vars(self).update(vars(whole), _calls=self._calls, _read=None, _aliases=aliases, _defaults=defaults)
+            vars(self).update(vars(whole), _calls=self._calls, _read=None, _aliases=aliases)
         return object.__getattribute__(self, name)
 
     def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Any]]:
         if not kwargs.keys() <= self._expected.keys():
             renamed = {self._aliases.get(key, key): value for key, value in kwargs.items()}
             kwargs = renamed if len(renamed) == len(kwargs) else kwargs
-        defaults = {key: value for key, value in self._defaults.items() if key not in self._names[: len(args)]}
+        defaults = {self._aliases.get(key, key): value for key, value in self._defaults.items()}
+        defaults = {key: value for key, value in defaults.items() if key not in self._names[: len(args)]}
         return super()._resolve(args, defaults | kwargs)
+
+    def _heading(self) -> str:
+        return super()._heading().replace(self.function.name, self._key or self.function.name, 1)
 
     def call_once(self, *args: Any) -> Any:
         """Calls it op by op, which for a single call is quicker than compiling it."""

@@ -71,7 +71,8 @@ class PrunedModel(AutoTrackable):
         meta_graphs.locate_assets(folder, meta_graph, names)
         self.asset_paths = [Asset(folder.asset_path(asset.filename)) for asset in assets_of(meta_graph)]
         saved = signatures_of(meta_graph)
-        self.signatures = Signatures({key: LoadedFunction(partial(self._signature, key, saved[key])) for key in saved})
+        functions = {key: LoadedFunction(partial(self._signature, key, saved[key])) for key in saved}
+        self.signatures = Signatures({key: functions[key].as_signature(key, saved[key]) for key in saved})
         meta_graphs.restore_variables(folder.checkpoint, meta_graph, names, self._self_resources)
         self._self_init_nodes = meta_graphs.model_init_nodes(meta_graph, names)
         try:
