@@ -42,7 +42,7 @@ def test_generator_variables_move_on_as_in_tensorflow(tensorflow):
         draw, raw = {"resource": state.handle, "algorithm": 1}, tf.raw_ops
         names = "StatefulUniform", "StatefulStandardNormalV2", "StatefulTruncatedNormal", "StatefulUniformFullInt"
         results = [getattr(raw, name)(**draw, shape=[2, 3]) for name in names]
-        results.append(raw.StatefulUniformInt(**draw, shape=[5], minval=3, maxval=9))
+        results.append(raw.StatefulUniformInt(**draw, shape=[5], minval=np.int64(3), maxval=np.int64(9)))
         raw.RngSkip(**draw, delta=3)
         return [*results, raw.RngReadAndSkip(resource=state.handle, alg=1, delta=2), state.read_value()]
 
@@ -86,7 +86,8 @@ def test_gradients_of_samples_are_those_of_their_means():
         tape.watch([alpha, mean])
         gammas = rillet.random.stateless_gamma([MANY, 2], SEED, alpha)
         normals = rillet.random.stateless_parameterized_truncated_normal([MANY], SEED, mean)
-    by_alpha, by_mean = tape.gradient([gammas / MANY, normals / MANY], [alpha, mean])
+        averages = [gammas / MANY, normals / MANY]
+    by_alpha, by_mean = tape.gradient(averages, [alpha, mean])
     np.testing.assert_allclose(by_alpha, 1, atol=0.03)
     np.testing.assert_allclose(by_mean, 0.7737, atol=0.01)  # The variance of a normal cut off at 2.
 

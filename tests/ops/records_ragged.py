@@ -17,7 +17,7 @@ PADDED = np.array([[1, 0, 2, 0], [0, 0, 0, 0], [3, 4, 5, 6]], np.int32)
 
 
 def crossing(hashed):
-    types = {"out_values_type": "int64" if hashed else "string", "out_row_splits_type": "int32"}
+    types = {"out_values_type": "int64" if hashed else "string", "out_row_splits_type": "int64"}
     return {"input_order": "DRS", "hashed_output": hashed, "num_buckets": 100 * hashed, "hash_key": 5, **types}
 
 

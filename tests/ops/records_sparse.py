@@ -163,7 +163,7 @@ RECORDS = [
         [Call(*CROSSED, "+"), Call([], [], [], CROSSED[3], "")],
         bad=[Call(*CROSSED[:3], [ints(3, 1, dtype="int64")], "")],
     ),
-    Record("SparseCrossHashed", [Call(*CROSSED, np.array(1000), strong, long(3, 4)) for strong in (False, True)]),
+    Record("SparseCrossHashed", [Call(*CROSSED[:3], CROSSED[3][strong:], np.array(1000), strong, long(3, 4)) for strong in (False, True)]),
     Record(
         "DenseToDenseSetOperation",
         [Call(ints(2, 2, 4), ints(2, 2, 3, seed=1), set_operation=x) for x in OPERATIONS],

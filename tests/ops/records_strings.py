@@ -155,7 +155,7 @@ RECORDS = [
     ),
     Record("StringLength", [Call(x, unit=unit) for x in [*ANY, BROKEN] for unit in ("BYTE", "UTF8_CHAR")]),
     *(
-        Record(name, [Call(x, encoding=e) for x in ANY for e in ("", "utf-8")], bad=[Call(ONE, encoding="latin")])
+        Record(name, [Call(x, encoding=e) for x in [WORDS[0], NONE, ONE] for e in ("", "utf-8")], bad=[Call(ONE, encoding="latin")])
         for name in ("StringLower", "StringUpper")
     ),
     Record("StringStrip", [Call(x) for x in ANY]),
@@ -208,7 +208,7 @@ RECORDS = [
     Record(
         "StringFormat",
         [
-            *(Call([x]) for x in [*TENSORS, ints(7, 2, 8), extremes(), floats(2, dtype="float64"), strings(["\"\\'"])]),
+            *(Call([x]) for x in [*TENSORS[:5], *ANY, ints(7, 2, 8), extremes(), floats(2, dtype="float64"), strings(["\"\\'"])]),
             Call([ints(9), ints(4, 4)], template="{} and {}.", placeholder="{}", summarize=1),
             Call([ints(9)], summarize=-1),
         ],

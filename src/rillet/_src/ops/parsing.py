@@ -101,7 +101,7 @@ def _outputs(columns: example_columns.Columns, wanted: _Wanted, defaults: list[A
         list(shapes[:, first:]),
         dense if batched else [array[0, ...] for array in dense],
         values[wanted.dense.stop :],
-        [rows.splits_of(lengths[i]) for i in wanted.ragged],
+        [rows.splits_of(lengths[i]) if batched else () for i in wanted.ragged],
     ]
 
 
@@ -124,7 +124,7 @@ def _shapes(batch: Shape, sparse: DTypes, dense: Shapes, ragged: DTypes = (), st
         [(rank,)] * len(sparse),
         [None if dims is None else (*batch, *steps, *dims) for dims in map(dims_of, dense)],
         [(UNKNOWN,)] * len(ragged),
-        [(batch[0] + 1 if batch else 2,)] * len(ragged),
+        [(batch[0] + 1 if batch else 0,)] * len(ragged),
     ]
 
 
@@ -267,8 +267,8 @@ def _sequence_shapes(batch: Shape, attrs: dict[str, Any]) -> list[Any]:
             attrs.get(f"{prefix}_ragged_value_types", ()),
         )
 
-    *padded, values, splits = _shapes(batch, *kinds("feature_list"), steps=[UNKNOWN])
-    return [*_shapes(batch, *kinds("context")), *padded, [batch] * len(padded[3]), values, splits, values]
+    *padded, values, _ = _shapes(batch, *kinds("feature_list"), steps=[UNKNOWN])
+    return [*_shapes(batch, *kinds("context")), *padded, [batch] * len(padded[3]), values, values, values]
 
 
 _CONTEXT = (

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rillet._src import files
-from rillet._src.core import nest
+from rillet._src.core import dtypes, nest
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.conversion import is_tensor
 from rillet._src.core.errors import invalid
@@ -43,10 +43,8 @@ def _element(value: Any) -> str:
     return str(int(value)) if value.dtype.kind in "biu" else _float(value if value.itemsize > 2 else np.float32(value))
 
 
-def _summary(array: Any, edge: int) -> str:
+def _summary(array: Array, edge: int) -> str:
     """Nested rows, of which only the first and last `edge` are shown along each axis, unless that is negative."""
-    if not isinstance(array, np.ndarray):
-        return _element(array)
 
     def nested(part: Any, depth: int) -> str:
         if depth == array.ndim:
@@ -56,7 +54,7 @@ def _summary(array: Any, edge: int) -> str:
         return f"[{gap.join('...' if item is None else nested(item, depth + 1) for item in shown)}]"
 
     if array.ndim == 0:
-        return array[()].decode(errors="surrogateescape") if isinstance(array[()], bytes) else _element(array[()])
+        return _element(array[()])
     return nested(array, 0) if array.size else "[]"
 
 
@@ -163,6 +161,9 @@ def print(
         return _Slot(_MARK)
 
     texts = [item if isinstance(item, str) else pprint.pformat(nest.map_structure(slot, item)) for item in inputs]
-    text = format_op(tensors, sep.join(texts), _MARK, 3 if summarize is None else summarize)
+    if texts == [_MARK] and tensors[0].dtype is dtypes.string and tensors[0].shape.rank == 0:
+        text = tensors[0]  # Alone, a string is printed without quotes.
+    else:
+        text = format_op(tensors, sep.join(texts), _MARK, 3 if summarize is None else summarize)
     effect = print_op(text, _stream_name(output_stream), end, name=name)
     return None if executing_eagerly() else effect

@@ -55,7 +55,7 @@ def split_on_any(input: Array, delimiter: Array, *, skip_empty: bool = True) -> 
 @kernel("StringSplitV2", _SPLIT, shape=_split_shape, differentiable=False)
 def split_op(input: Array, sep: Array, *, maxsplit: int = -1) -> tuple[Any, ...]:
     separator = sep[()] or None
-    lists = [text.split(separator, maxsplit or -1) for text in input.tolist()]
+    lists = [text.split(separator, maxsplit) if maxsplit else [text] for text in input.tolist()]
     if separator is None and maxsplit > 0:  # TensorFlow keeps the rest after the last split even if it is empty.
         lists = [[*tokens, b""] if len(tokens) == maxsplit else tokens for tokens in lists]
     return _sparse_lists(lists)
