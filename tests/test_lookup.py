@@ -32,7 +32,9 @@ def test_static_tables(tensorflow):
         table, hashed = tf.lookup.StaticHashTable(initializer, -1), tf.lookup.StaticVocabularyTable(initializer, 5)
         words = tf.constant([["b", "z"], ["", "a"]])
         keys = [words, tf.constant("a"), words[:0], tf.sparse.from_dense(words), tf.ragged.constant([["a", "q"], []])]
-        numbers = tf.lookup.StaticVocabularyTable(tf.lookup.KeyValueTensorInitializer([3], [0], tf.int64, tf.int64), 7)[tf.constant([3, -9], tf.int64)]
+        numbers = tf.lookup.StaticVocabularyTable(tf.lookup.KeyValueTensorInitializer([3], [0], tf.int64, tf.int64), 7)[
+            tf.constant([3, -9], tf.int64)
+        ]
         traced = tf.function(lambda x: hashed[x] + table[x])(words)
         return [[x.lookup(k) for k in keys] + [x.size()] for x in (table, hashed)], entries(table), numbers, traced
 

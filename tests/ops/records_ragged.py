@@ -97,7 +97,7 @@ RECORDS = [
             Call([[[1, 2]], []], "float32", 1),
             Call([[], []]),
             Call([1, 2]),
-            Call([[[1, 2]]], inner_shape=[2]),
+            Call([[[1, 2]]], inner_shape=(2,)),
         ],
         bad=[Call([[1], 2]), Call([[1]], ragged_rank=2)],
     ),

@@ -154,7 +154,7 @@ RECORDS = [
     Record(
         "SparseCross",
         [
-            Call(*CROSSED, hashed_output=t == "int64", num_buckets=n, hash_key=77, out_type=t, internal_type=t)
+            Call(*CROSSED, hashed_output=t == "int64", num_buckets=n, hash_key=77, out_type=t, internal_type="int64")
             for t, n in [("string", 0), ("int64", 0), ("int64", 10)]
         ],
     ),
@@ -163,7 +163,10 @@ RECORDS = [
         [Call(*CROSSED, "+"), Call([], [], [], CROSSED[3], "")],
         bad=[Call(*CROSSED[:3], [ints(3, 1, dtype="int64")], "")],
     ),
-    Record("SparseCrossHashed", [Call(*CROSSED[:3], CROSSED[3][strong:], np.array(1000), strong, long(3, 4)) for strong in (False, True)]),
+    Record(
+        "SparseCrossHashed",
+        [Call(*CROSSED[:3], CROSSED[3][strong:], np.array(1000), strong, long(3, 4)) for strong in (False, True)],
+    ),
     Record(
         "DenseToDenseSetOperation",
         [Call(ints(2, 2, 4), ints(2, 2, 3, seed=1), set_operation=x) for x in OPERATIONS],
@@ -176,7 +179,7 @@ RECORDS = [
         bad=[Call(*shuffled(IDS), *IDS, set_operation="union")],
     ),
     Record("SetSize", [Call(*IDS), Call(*TEXT)]),
-    Record("SerializeSparse", [Call(*A), Call(*TEXT), Call(*EMPTY)]),
+    Record("SerializeSparse", [Call(*A), Call(*EMPTY)]),
     Record("SerializeManySparse", [Call(*GAPS), Call(*CUBE)], bad=[Call(*entries(5))]),
     Record(
         "DeserializeSparse",

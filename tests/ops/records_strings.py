@@ -24,8 +24,10 @@ HASHED = [
     noise([5, 9] * 200, 0),
 ]
 PATTERNS = [
-    r"\w+", r"[[:punct:]\s]", r"(?i)h.L+o", r"^a|c$", r"x*", r"\b", r"\B", r"[^\p{L}\d]+", r"\PL", r"(a)|(b)", r"\Q,\E.", r"[]a-c-]",
-    r"(?s).+", r"(?m)$", r"(?U).+;", r"\x{e9}|\x00|\011", r"l{1,2}?", r"a{,", r"(?P<n>w)(?i:Ö)", r"[\S]\z", r"", r"|a", r"\pN|[\W]",
+    r"\w+", r"[[:punct:]\s]", r"(?i)h.L+o", r"^a|c$", r"x*", r"\b", r"\B", r"[^\p{L}\d]+", r"\PL", r"(a)|(b)",
+    r"\Q,\E.", r"[]a-c-]",
+    r"(?s).+", r"(?m)$", r"(?U).+;", r"\x{e9}|\x00|\011", r"l{1,2}?", r"a{,", r"(?P<n>w)(?i:Ö)",
+    r"[\S]\z", r"", r"|a", r"\pN|[\W]",
 ]  # fmt: skip
 BAD_PATTERNS = ["(", "a**", r"(a)\1", "(?=a)", "[a", "a++", r"\Z"]
 UTF8 = {"input_encoding": "UTF-8"}
@@ -155,7 +157,11 @@ RECORDS = [
     ),
     Record("StringLength", [Call(x, unit=unit) for x in [*ANY, BROKEN] for unit in ("BYTE", "UTF8_CHAR")]),
     *(
-        Record(name, [Call(x, encoding=e) for x in [WORDS[0], NONE, ONE] for e in ("", "utf-8")], bad=[Call(ONE, encoding="latin")])
+        Record(
+            name,
+            [Call(x, encoding=e) for x in [WORDS[0], NONE, ONE] for e in ("", "utf-8")],
+            bad=[Call(ONE, encoding="latin")],
+        )
         for name in ("StringLower", "StringUpper")
     ),
     Record("StringStrip", [Call(x) for x in ANY]),
@@ -208,7 +214,10 @@ RECORDS = [
     Record(
         "StringFormat",
         [
-            *(Call([x]) for x in [*TENSORS[:5], *ANY, ints(7, 2, 8), extremes(), floats(2, dtype="float64"), strings(["\"\\'"])]),
+            *(
+                Call([x])
+                for x in [*TENSORS[:5], *ANY, ints(7, 2, 8), extremes(), floats(2, dtype="float64"), strings(["\"\\'"])]
+            ),
             Call([ints(9), ints(4, 4)], template="{} and {}.", placeholder="{}", summarize=1),
             Call([ints(9)], summarize=-1),
         ],

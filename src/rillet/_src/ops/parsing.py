@@ -237,9 +237,7 @@ def _feature_lists(messages: list[Any], wanted: _Wanted, optional: set[bytes], b
 
 def _padded_steps(key: bytes, steps: Array, counts: Array, values: Array, shape: TensorShape, dtype: DType) -> Array:
     if not shape.is_fully_defined() or (counts != shape.num_elements()).any():
-        raise invalid(
-            f"each step of the feature list {key!r} must fill the shape {shape}, but they have {counts} values."
-        )
+        raise invalid(f"each step of {key!r} must fill the shape {shape}, but they have {counts} values.")
     dense = rows.blank((len(steps), steps.max(initial=0), *shape), dtype.numpy)
     dense[np.arange(dense.shape[1]) < steps[:, None]] = values.reshape(len(counts), *shape)
     return dense

@@ -42,7 +42,8 @@ def _sparse_shapes(rt_nested_splits: list[Spec], rt_dense_values: Spec) -> tuple
 
 
 @kernel(
-    "RaggedTensorToSparse", "RAGGED_RANK*Tsplits, T -> sparse_indices: int64, sparse_values: T, sparse_dense_shape: int64",
+    "RaggedTensorToSparse",
+    "RAGGED_RANK*Tsplits, T -> sparse_indices: int64, sparse_values: T, sparse_dense_shape: int64",
     Tsplits=dtypes.INDICES, shape=_sparse_shapes,
 )  # fmt: skip
 def to_sparse(rt_nested_splits: list[Array], rt_dense_values: Array) -> tuple[Any, ...]:
@@ -140,7 +141,8 @@ def _range_shapes(*bounds: Spec, Tsplits: DType) -> tuple[Shape, Shape]:
 
 @kernel(
     "RaggedRange", "T, T, T -> rt_nested_splits: Tsplits, rt_dense_values: T",
-    T=(dtypes.float32, dtypes.float64, *dtypes.INDICES), Tsplits=dtypes.INDICES, shape=_range_shapes, differentiable=False,
+    T=(dtypes.float32, dtypes.float64, *dtypes.INDICES), Tsplits=dtypes.INDICES,
+    shape=_range_shapes, differentiable=False,
 )  # fmt: skip
 def range_op(starts: Array, limits: Array, deltas: Array, *, Tsplits: DType = dtypes.int64) -> tuple[Array, Array]:
     starts, limits, deltas = np.broadcast_arrays(starts.ravel(), limits.ravel(), deltas.ravel())
@@ -164,7 +166,8 @@ def _gather_shapes(splits: list[Spec], values: Spec, indices: Spec, *, OUTPUT_RA
 
 @kernel(
     "RaggedGather",
-    "PARAMS_RAGGED_RANK*Tsplits, Tvalues, Tindices -> output_nested_splits: OUTPUT_RAGGED_RANK*Tsplits, output_dense_values: Tvalues",
+    "PARAMS_RAGGED_RANK*Tsplits, Tvalues, Tindices"
+    " -> output_nested_splits: OUTPUT_RAGGED_RANK*Tsplits, output_dense_values: Tvalues",
     Tsplits=dtypes.INDICES, Tindices=dtypes.INDICES, shape=_gather_shapes,
 )  # fmt: skip
 def gather(
@@ -250,7 +253,8 @@ def to_variant(rt_nested_splits: list[Array], rt_dense_values: Array, *, batched
 
 
 @kernel(
-    "RaggedTensorFromVariant", "variant -> output_nested_splits: output_ragged_rank*Tsplits, output_dense_values: Tvalues",
+    "RaggedTensorFromVariant",
+    "variant -> output_nested_splits: output_ragged_rank*Tsplits, output_dense_values: Tvalues",
     Tsplits=dtypes.INDICES, shape=lambda _, *, output_ragged_rank, **__: ([(UNKNOWN,)] * output_ragged_rank, None),
 )  # fmt: skip
 def from_variant(

@@ -118,7 +118,7 @@ def ngrams(
     preserve_short_sequences: bool = False,
     name: str | None = None,
 ) -> Any:
-    """Joins each run of `ngram_width` strings along the last axis. `pad_values` is one string, or a left and a right."""
+    """Joins each run of `ngram_width` strings along the last axis. `pad_values` is one string, or a pair."""
     widths = list(ngram_width) if isinstance(ngram_width, list | tuple) else [ngram_width]
     if min(widths, default=1) < 1 or (padding_width is not None and (padding_width < 1 or pad_values is None)):
         raise ValueError(

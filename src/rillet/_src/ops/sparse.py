@@ -111,22 +111,22 @@ def reset_shape(sp_input: Any, new_shape: Any = None) -> SparseTensor:
 def expand_dims(sp_input: Any, axis: int | None = None, name: str | None = None) -> SparseTensor:
     """Adds an axis of size 1, by default the last."""
     x = as_sparse(sp_input)
-    rank, axis = len(x.shape), -1 if axis is None else axis
-    if not -rank - 1 <= axis <= rank:
+    rank, axis = x.shape.rank, -1 if axis is None else axis
+    if rank is not None and not -rank - 1 <= axis <= rank:
         raise ValueError(f"`axis` must be in [{-rank - 1}, {rank}], but is {axis}.")
-    axis %= rank + 1
+    axis %= (shaping.size(x.dense_shape) if rank is None else rank) + 1
     zeros = creation.zeros([shaping.size(x.values), 1], dtypes.int64)
     indices = joining.concat([x.indices[:, :axis], zeros, x.indices[:, axis:]], 1)
     shape = joining.concat([x.dense_shape[:axis], _long([1]), x.dense_shape[axis:]], 0)
-    return _shaped([indices, x.values, shape], x.shape[:axis] + [1] + x.shape[axis:])
+    return _shaped([indices, x.values, shape], None if rank is None else [*x.shape[:axis], 1, *x.shape[axis:]])
 
 
 def transpose(sp_input: Any, perm: Any = None, name: str | None = None) -> SparseTensor:
     """Permutes the axes, by default into reverse order."""
     x = as_sparse(sp_input)
     perm = convert_to_tensor(creation.range(shaping.size(x.dense_shape))[::-1] if perm is None else perm)
-    searching.invert_permutation(perm)  # Refuses what is no permutation.
     known = basic.get_static_value(perm)
+    perm = searching.invert_permutation(searching.invert_permutation(perm))  # Refuses what is no permutation.
     parts = gathering.gather(x.indices, perm, axis=1), x.values, gathering.gather(x.dense_shape, perm)
     return reorder(_shaped(parts, None if known is None else [x.shape[axis] for axis in known]), name)
 
@@ -288,7 +288,7 @@ def bincount(
     if axis not in (None, 0, -1):
         raise ValueError(f"`axis` must be 0 or -1, but is {axis}.")
     flat = convert_to_tensor(getattr(values, "values", values))
-    weights = _long([]) if weights is None else convert_to_tensor(getattr(weights, "values", weights))
+    weights = creation.zeros([0], flat.dtype) if weights is None else getattr(weights, "values", weights)
     attrs = binary_output, *(-1 if limit is None else limit for limit in (minlength, maxlength)), name
     if axis != -1:
         result = sparse_counts.dense(shaping.reshape(flat, [-1]), shaping.reshape(weights, [-1]), *attrs)

@@ -111,7 +111,7 @@ def to_dense_op(
         if validate_indices and np.count_nonzero(wrong := places[1:] <= places[:-1]):
             entry = wrong.argmax() + 1
             raise invalid(
-                f"indices[{entry}] = {indices[entry].tolist()} is repeated or out of order. `sparse.reorder` sorts them."
+                f"indices[{entry}] = {indices[entry].tolist()} is repeated or out of order: see `sparse.reorder`."
             )
         dense.ravel()[places] = sparse_values
     return dense
@@ -312,7 +312,8 @@ def _split_shapes(split_dim: Spec, *inputs: Spec, num_split: int) -> list[list[S
 
 @kernel(
     "SparseSplit",
-    "int64, int64, T, int64 -> output_indices: num_split*int64, output_values: num_split*T, output_shape: num_split*int64",
+    "int64, int64, T, int64 -> output_indices: num_split*int64, "
+    "output_values: num_split*T, output_shape: num_split*int64",
     shape=_split_shapes,
 )
 def split_op(split_dim: Array, indices: Array, values: Array, shape: Array, *, num_split: int) -> list[Any]:

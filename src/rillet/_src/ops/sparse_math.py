@@ -14,7 +14,6 @@ from rillet._src.core.specs import Array, Shape, Spec, merge, normalize_axis
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import (
     arithmetic,
-    basic,
     casting,
     creation,
     debugging,
@@ -219,8 +218,10 @@ reduce_max_ops = _reductions("SparseReduceMax", np.maximum, dtypes.REALS)
 def _sum_gradient(
     grad: Tensor, output: Tensor, indices: Tensor, values: Tensor, shape: Tensor, axes: Tensor, *, keep_dims: bool
 ) -> Any:
-    for axis in [] if keep_dims else sorted(set((basic.static_value(axes).ravel() % (len(shape) or 1)).tolist())):
-        grad = shaping.expand_dims(grad, axis)
+    if not keep_dims:
+        rank = shaping.size(shape)
+        reduced = logic.equal(creation.range(rank), shaping.reshape(axes, [-1, 1]) % rank)
+        grad = shaping.reshape(grad, logic.select(reductions.reduce_any(reduced, 0), creation.ones_like(shape), shape))
     return None, add_at_entries(indices, creation.zeros_like(values), shape, grad)
 
 
