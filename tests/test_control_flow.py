@@ -176,14 +176,14 @@ def test_gradients_of_a_loaded_loop(tensorflow, tmp_path):
             states = tensorflow.scan(lambda h, row: tensorflow.tanh(h @ self.w + row), x)
             return tensorflow.cond(ids[0, 0] > 0, lambda: states * self.w[0], lambda: states)
 
-    def gradients(tf):
-        model = tf.saved_model.load(str(tmp_path))
+    def gradients(tf, model):
         with tf.GradientTape() as tape:
             y = model(tf.constant([[1, 2], [0, 0], [3, 1]]))
         return map(tf.convert_to_tensor, tape.gradient(y, [model.w, model.table]))
 
-    tensorflow.saved_model.save(Model(), str(tmp_path))
-    for mine, theirs in zip(gradients(tf), gradients(tensorflow)):
+    original = Model()  # TensorFlow fails to differentiate its own loaded copy.
+    tensorflow.saved_model.save(original, str(tmp_path))
+    for mine, theirs in zip(gradients(tf, tf.saved_model.load(str(tmp_path))), gradients(tensorflow, original)):
         assert_close(mine, theirs)
 
 

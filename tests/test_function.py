@@ -1,5 +1,6 @@
 """Tracing, concrete functions and the repeated call."""
 
+import copy
 import gc
 import runpy
 import sys
@@ -203,6 +204,21 @@ def test_methods_make_their_variables_on_the_first_call():
         tf.function(lambda: tf.Variable(1.0))()
     with pytest.raises(ValueError, match="no value yet"):
         Counter().__call__.get_concrete_function(tf.TensorSpec([]))
+
+
+def test_a_deep_copy_of_a_model_uses_its_own_variables():
+    class Model(tf.Module):
+        def __init__(self):
+            self.w, self.traced = tf.Variable(1.0), tf.function(self.read)
+
+        def read(self):
+            return self.w * 1
+
+    original = Model()
+    original.traced()
+    twin = copy.deepcopy(original)
+    twin.w.assign(2.0)
+    assert [original.traced(), twin.traced()] == [1, 2]
 
 
 def test_arrays_go_with_their_owner_without_the_cycle_collector():

@@ -137,6 +137,9 @@ class TensorSpec(DenseSpec):
     def from_spec(cls, spec: Any, name: str | None = None) -> TensorSpec:
         return cls(spec.shape, spec.dtype, name or spec.name)
 
+    def is_subtype_of(self, other: Any) -> bool:
+        return isinstance(other, TensorSpec) and self.dtype is other.dtype and self.shape.is_subtype_of(other.shape)
+
     def is_compatible_with(self, spec_or_tensor: Any) -> bool:
         return self.dtype.is_compatible_with(spec_or_tensor.dtype) and self.shape.is_compatible_with(
             spec_or_tensor.shape

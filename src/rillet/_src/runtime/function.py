@@ -55,7 +55,12 @@ class _Trace(NamedTuple):
     # For each variable argument: its handle if the body also reached it in another way, else `None`.
     pinned: list[Tensor | None]
 
+    def covers(self, specs: list[TypeSpec]) -> bool:
+        return all(spec.is_subtype_of(own) for spec, own in zip(specs, self.specs))
+
     def suits(self, specs: list[TypeSpec], handles: list[Tensor | None]) -> bool:
+        if not self.covers(specs):
+            return False
         captures = self.concrete.function.captures
         for handle, pinned in zip(handles, self.pinned):
             if handle is not pinned and (pinned is not None or any(handle is capture for capture in captures)):
@@ -64,7 +69,7 @@ class _Trace(NamedTuple):
         for graph in {capture.graph for capture in captures if not isinstance(capture, EagerTensor)}:  # type: ignore[attr-defined]
             if graph is not context and not (isinstance(context, FuncGraph) and context.is_inside(graph)):
                 return False
-        return all(map(TypeSpec.is_subtype_of, specs, self.specs))
+        return True
 
 
 class PolymorphicFunction(QuickCallable):
@@ -131,10 +136,9 @@ class PolymorphicFunction(QuickCallable):
         vars(twin).update(vars(self))
         return twin
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> PolymorphicFunction:
-        return PolymorphicFunction(
-            copy.deepcopy(self.python_function, memo), self.input_signature, self._reduce_retracing
-        )
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A deep copy starts with no traces, since they hold the original's variables."""
+        return PolymorphicFunction, (self.python_function, self.input_signature, self._reduce_retracing)
 
     def _call_slowly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if _run_eagerly and current.get().context.eager:
@@ -175,9 +179,7 @@ class PolymorphicFunction(QuickCallable):
             family = self._traces.get(key, [])
             best = None
             for trace in family:
-                if trace.suits(specs, handles) and (
-                    best is None or all(map(TypeSpec.is_subtype_of, trace.specs, best.specs))
-                ):
+                if trace.suits(specs, handles) and (best is None or best.covers(trace.specs)):
                     best = trace
             if best is None:
                 relaxed = iter(_relax(specs, family) if self._reduce_retracing else specs)
