@@ -48,10 +48,12 @@ def test_a_variable_shares_no_memory():
 
 def test_updates_from_threads_are_all_kept():
     count = tf.Variable([0])
+    traced = tf.function(lambda: count.assign_add([1]))
 
     def work():
         for _ in range(100):
             count.assign_add([2]).scatter_sub(tf.IndexedSlices([1], [0]))
+            traced()
 
     threads, interval = [threading.Thread(target=work) for _ in range(4)], sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
@@ -62,7 +64,7 @@ def test_updates_from_threads_are_all_kept():
             thread.join()
     finally:
         sys.setswitchinterval(interval)
-    assert count[0] == 400
+    assert count[0] == 800
 
 
 @pytest.mark.parametrize(

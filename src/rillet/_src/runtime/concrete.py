@@ -190,7 +190,7 @@ class ConcreteFunction(QuickCallable):
     @cached_property
     def _executable(self) -> Executable:
         captures: list[Any] = self.function.captures
-        return Executable(self.function, [tensor.array for tensor in captures], self._polymorphic)
+        return Executable(self.function.without_captures, [tensor.array for tensor in captures], self._polymorphic)
 
     @cached_property
     def _dtypes(self) -> list[DType]:
