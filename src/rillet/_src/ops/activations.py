@@ -48,7 +48,9 @@ def relu_op(features: Array) -> Array:
 
 
 @relu_op.gradient
-def _relu_gradient(grad: Tensor, output: Tensor, features: Tensor) -> Tensor:
+def _relu_gradient(grad: Any, output: Any, features: Tensor) -> Tensor:
+    if _is_small(grad) and _is_small(output) and grad.array.shape == output.array.shape:
+        return EagerTensor(np.where(output.array > 0, grad.array, 0), grad.dtype)
     return relu_grad(grad, output)  # From the output, so that the input need not be stored.
 
 
