@@ -80,7 +80,8 @@ def test_run(rillet, line):
 
 
 def test_output_files(rillet, tmp_path):
-    line = f"run model --signature_def two --inputs n=two.npz[n];text=two.npz --outdir {tmp_path}/out -o {tmp_path}/all.npz"
+    line = "run model --signature_def two --inputs n=two.npz[n];text=two.npz "
+    line += f"--outdir {tmp_path}/out -o {tmp_path}/all.npz"
     assert rillet(line) == ""
     assert np.load(tmp_path / "out" / "a_n.npy").tolist() == np.load(tmp_path / "all.npz")["a/n"].tolist() == [2, 3]
     assert np.load(tmp_path / "out" / "text.npy").tolist() == ["é".encode(), b"b"]

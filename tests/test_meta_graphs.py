@@ -81,6 +81,18 @@ def test_prune(saved):
     assert_close(predict(X)["y"], after)
 
 
+@pytest.mark.parametrize("saved", [True], indirect=True)  # TensorFlow itself loses reference variables this way.
+def test_saved_again_by_tensorflow_2(saved, tensorflow, tmp_path):
+    old = tensorflow.saved_model.load(str(saved[0] / "model"), ["serve"])
+    old.pruned = old.prune("x:0", "y:0")
+    old.look_up = old.prune("word:0", old.signatures["others"].structured_outputs["id"].name)
+    tensorflow.saved_model.save(old, tmp_path, {"predict": old.signatures["serving_default"]})
+    model = tf.saved_model.load(tmp_path)
+    assert_close(model.signatures["predict"](x=X)["y"], saved[1])
+    assert_close(model.pruned(X), saved[1])
+    assert model.look_up(tf.constant(["b"])).numpy().tolist() == [1]
+
+
 def test_load_into_a_session(saved):
     folder, before, _ = saved
     with v1.Session(graph=tf.Graph()) as session:

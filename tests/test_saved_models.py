@@ -173,6 +173,23 @@ def test_optimizer_slots(tensorflow, tmp_path):
     assert_close(loaded.weight.numpy(), weight.numpy())
 
 
+def test_objects_that_save_themselves(tensorflow, tmp_path):
+    class Both(tensorflow.Module):
+        def __init__(self):
+            self.first, self.second = tensorflow.Variable(1.0), tensorflow.Variable(2.0)
+
+        def _serialize_to_tensors(self):
+            return {"z/one": self.first * 10, "a.two": self.second * 10}
+
+        def _restore_from_tensors(self, tensors):
+            self.first.assign(tensors["z/one"])
+            self.second.assign(tensors["a.two"])
+
+    tensorflow.saved_model.save(tensorflow.train.Checkpoint(both=Both()), tmp_path)
+    mine, theirs = (each.saved_model.load(str(tmp_path)).both for each in (tf, tensorflow))
+    assert (mine.first.numpy(), mine.second.numpy()) == (theirs.first.numpy(), theirs.second.numpy())
+
+
 def edit(folder, change):
     saved_model = protos.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
     change(saved_model.meta_graphs[0])
@@ -232,7 +249,7 @@ def test_what_is_no_model(copy):
     with pytest.raises(RuntimeError, match=r"\['train'\]. It has: \[\['serve'\]\]"):
         tf.saved_model.load(copy, ["train"])
     shutil.rmtree(copy / "variables")
-    with pytest.raises(tf.errors.NotFoundError, match="variables.index"):
+    with pytest.raises(tf.errors.NotFoundError, match=r"variables\.index"):
         tf.saved_model.load(copy)
     whole = (copy / "saved_model.pb").read_bytes()
     for data, message in (b"", "no graph"), (whole[:999], "not a valid"), (b"version https://git-lfs...", "LFS"):

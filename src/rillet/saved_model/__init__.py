@@ -4,4 +4,4 @@ from rillet._src.files.access import allow_paths
 from rillet._src.saving.model_files import contains_saved_model
 from rillet._src.saving.names import *
 from rillet._src.saving.objects import Asset
-from rillet._src.saving.saved_model import load
+from rillet._src.saving.saved_model import LoadOptions, load

@@ -37,7 +37,7 @@ def write_file(filename: Array, contents: Array) -> None:
     """Writes a file, and creates its folder if need be."""
     with access.checked_once(filename[()], writing=True):
         files.makedirs(files.split(filename[()])[0])
-        files.write_bytes(filename[()], contents[()])
+        files.write_bytes(filename[()], contents.item())
 
 
 def _matches(pattern: str) -> list[str]:
@@ -56,7 +56,7 @@ def _matches(pattern: str) -> list[str]:
 @kernel("MatchingFiles", "string -> filenames: string", stateful=True, differentiable=False)
 def matching_files(pattern: Array) -> Array:
     """The paths that match any of these patterns, sorted."""
-    found = []
+    found: list[bytes] = []
     for one in pattern.flat:
         with access.checked_once(one):
             found += map(os.fsencode, _matches(files.as_path(one)))

@@ -12,17 +12,18 @@ from rillet._src.codecs import protos, tensors
 from rillet._src.codecs.checkpoints import OBJECT_GRAPH_KEY, CheckpointReader, open_checkpoint
 from rillet._src.core import dtypes, nest
 from rillet._src.core.cell import Cell
-from rillet._src.core.errors import DataLossError, NotFoundError, UnimplementedError
+from rillet._src.core.context import runtime, using
+from rillet._src.core.errors import DataLossError, UnimplementedError
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.trackable import DictWrapper, ListWrapper
-from rillet._src.core.type_specs import DenseSpec
+from rillet._src.core.type_specs import DenseSpec, TensorSpec
 from rillet._src.graph import safety
 from rillet._src.graph.function import Function, plain_spec
 from rillet._src.graph.importer import Library
 from rillet._src.graph.nodes import Operation
-from rillet._src.graph.support import require_supported, unchecked_nodes
+from rillet._src.graph.support import Unsupported, nested_nodes, require_supported, unchecked_nodes
 from rillet._src.ops.resources import Resources
 from rillet._src.ops.variable import Variable, VariableAggregation, VariableSynchronization
 from rillet._src.runtime.function import RestoredFunction
@@ -37,6 +38,7 @@ _CONTAINERS = {
     "trackable_dict_wrapper": DictWrapper,
     "signature_map": Signatures,
 }
+_SETUP = ("_create_resource", "_initialize")
 _LONGEST_LIST = 1 << 20
 
 
@@ -56,7 +58,6 @@ class _Loader:
         self.library.resources = Resources()
         self.objects: list[Any] = []
         self._bound: dict[str, Function] = {}
-        self._unmade: dict[int, list[Operation]] = {}  # For each resource that needs missing ops, its nodes.
 
     def load(self) -> Any:
         self.objects = [self._create(node) for node in self.nodes]
@@ -78,7 +79,7 @@ class _Loader:
             assert reader is not None
             self._restore(reader, number, saved[number])
         for number, node in enumerate(self.nodes):
-            if node.HasField("resource") and self._make(number) and hasattr(self.objects[number], "_initialize"):
+            if node.HasField("resource") and hasattr(self.objects[number], "_initialize") and self._can_set_up(number):
                 _only_trace(self.objects[number]._initialize).call_once()
         return self.objects[0]
 
@@ -119,27 +120,24 @@ class _Loader:
             self.objects[number] = EagerTensor(*tensors.to_array(self._constants[name]))
         return self.objects[number]
 
-    def _make(self, number: int) -> bool:
-        """Creates a resource. If that needs ops that rillet lacks, only the functions that use the resource fail."""
-        resource = self.objects[number]
-        if number not in self._unmade and not hasattr(resource, "resource_handle"):
-            self._unmade[number] = nodes = []
-            for child in self.nodes[number].children:
-                if child.local_name in ("_create_resource", "_initialize"):
-                    for name in self.nodes[child.node_id].function.concrete_functions:
-                        nodes += unchecked_nodes(self.library.function(name))
-            try:
-                require_supported(nodes)
-                resource.resource_handle = _only_trace(resource._create_resource).call_once()
-            except NotFoundError:
-                return False
-            del self._unmade[number]
-        return number not in self._unmade
+    def _setup_nodes(self, number: int) -> list[Operation]:
+        """What creates and initializes a resource."""
+        steps = [self.nodes[child.node_id] for child in self.nodes[number].children if child.local_name in _SETUP]
+        names = [name for step in steps for name in step.function.concrete_functions]
+        return [node for name in names for node in unchecked_nodes(self.library.function(name))]
+
+    def _can_set_up(self, number: int) -> bool:
+        """If a resource needs ops that rillet lacks, only the functions that use it fail."""
+        return not any(isinstance(node.definition, Unsupported) for node in nested_nodes(self._setup_nodes(number)))
 
     def _capture(self, number: int, user: Function) -> Tensor:
-        if self.nodes[number].HasField("resource") and not self._make(number):
-            require_supported([*self._unmade[number], *unchecked_nodes(user)])
         value = self._object(number)
+        if self.nodes[number].HasField("resource") and not hasattr(value, "resource_handle"):
+            if not self._can_set_up(number):
+                require_supported([*self._setup_nodes(number), *unchecked_nodes(user)])
+            # Only now: a resource that stands for TensorFlow 1's init op has no handle that could be made.
+            with using(runtime()):
+                value.resource_handle = _only_trace(value._create_resource).call_once()
         for name in ("handle", "resource_handle", "asset_path"):
             value = getattr(value, name, value)
         if not isinstance(value, Tensor):
@@ -148,10 +146,13 @@ class _Loader:
 
     def _parts(self, name: str, function_spec: Any) -> Parts:
         saved = self.meta_graph.object_graph_def.concrete_functions[name]
-        args, kwargs = structures.decode(saved.canonicalized_input_signature) or ((), {})
+        unbound = self.library.function(name)
+        flat = unbound.inputs[: len(unbound.inputs) - len(saved.bound_inputs)]  # All that a pruned function records.
+        recorded = structures.decode(saved.canonicalized_input_signature)
+        args, kwargs = recorded or ([TensorSpec(x.shape, x.dtype, x.op.name) for x in flat], {})
         signature = structures.python_signature(function_spec)
         if name not in self._bound:
-            self._bound[name] = self._bind(self.library.function(name), (args, kwargs), saved.bound_inputs)
+            self._bound[name] = self._bind(unbound, (args, kwargs), saved.bound_inputs)
         # Older versions leave out the parameters that an `input_signature` does not cover.
         rest = list(signature.parameters.values())[len(args) :] if signature else []
         omitted = [p.default for p in rest if p.kind is p.POSITIONAL_OR_KEYWORD and p.name not in kwargs]
@@ -210,7 +211,7 @@ class _Loader:
                         f"for the variable {target.name!r}, which is {target.dtype.name}{target.shape}."
                     )
                 target.assign(EagerTensor(array, dtype))
-        elif not node.HasField("resource") or self._make(number):
+        elif keys and self._can_set_up(number):
             for name, pair in node.saveable_objects.items():
                 save, restore = (
                     _only_trace(self.objects[each]) for each in (pair.save_function, pair.restore_function)
@@ -226,7 +227,7 @@ def _has_state(node: Any) -> bool:
     return node.HasField("variable") or bool(node.saveable_objects)
 
 
-def _only_trace(function: Any) -> LoadedFunction:
+def _only_trace(function: Any) -> Any:
     return function.concrete_functions[0] if isinstance(function, RestoredFunction) else function
 
 

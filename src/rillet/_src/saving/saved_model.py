@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from rillet._src.core.context import runtime, using
 from rillet._src.saving.model_files import ModelFolder
 
 
-def load(export_dir: Any, tags: Any = None, options: None = None) -> Any:
+class LoadOptions(NamedTuple):
+    """Files are always read in this process, and a variable that the checkpoint lacks fails only where it is read."""
+
+    allow_partial_checkpoint: bool = False
+    experimental_io_device: str | None = None
+    experimental_skip_checkpoint: bool = False
+
+
+def load(export_dir: Any, tags: Any = None, options: LoadOptions | None = None) -> Any:
     """Loads a SavedModel of any version as an object with `signatures`, and all that else was saved with it.
 
     `tags` chooses among several MetaGraphs. A function is imported and compiled when it is first called.
     """
-    if options is not None:
-        raise NotImplementedError("saved_model.load: `options` is not supported.")
+    if options is not None and options.experimental_skip_checkpoint:
+        raise NotImplementedError("saved_model.load: `experimental_skip_checkpoint` is not supported.")
     folder = ModelFolder(export_dir)
     meta_graph = folder.meta_graph(tags)
     with using(runtime()):

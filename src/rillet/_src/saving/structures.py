@@ -26,7 +26,7 @@ _SPEC_CLASSES = {
 def decode(proto: Any) -> Any:
     """The Python value of a `StructuredValue`."""
     kind = proto.WhichOneof("kind")
-    value = getattr(proto, kind) if kind else None
+    value: Any = getattr(proto, kind) if kind else None
     match kind:
         case "none_value":
             return None
@@ -76,17 +76,15 @@ def decode_spec(proto: Any) -> Any:
 def python_signature(function_spec: Any) -> inspect.Signature | None:
     """The parameters in a `FunctionSpec`, or `None` if it has none that Python can express."""
     spec, parameter = decode(function_spec.fullargspec), inspect.Parameter
-    if spec is None:
-        return None
-    defaults = dict(zip(reversed(spec.args), reversed(spec.defaults or ()))) | (spec.kwonlydefaults or {})
-    groups = {
-        parameter.POSITIONAL_OR_KEYWORD: spec.args[int(function_spec.is_method) :],
-        parameter.VAR_POSITIONAL: [spec.varargs],
-        parameter.KEYWORD_ONLY: spec.kwonlyargs,
-        parameter.VAR_KEYWORD: [spec.varkw],
-    }
-    named = [(name, kind) for kind, names in groups.items() for name in names if name]
     try:
+        defaults = dict(zip(reversed(spec.args), reversed(spec.defaults or ()))) | (spec.kwonlydefaults or {})
+        groups = {
+            parameter.POSITIONAL_OR_KEYWORD: spec.args[int(function_spec.is_method) :],
+            parameter.VAR_POSITIONAL: [spec.varargs],
+            parameter.KEYWORD_ONLY: spec.kwonlyargs or (),
+            parameter.VAR_KEYWORD: [spec.varkw],
+        }
+        named = [(name, kind) for kind, names in groups.items() for name in names if name]
         return inspect.Signature([parameter(*each, default=defaults.get(each[0], parameter.empty)) for each in named])
-    except ValueError:
+    except (AttributeError, TypeError, ValueError):
         return None
