@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rillet._src.compiler.segments import Instruction, Stage
+from rillet._src.core.op import REGISTRY, Op
 from rillet._src.core.specs import Array
 from rillet._src.core.tensor import EagerTensor
 from rillet._src.graph.function import Function
@@ -31,14 +32,14 @@ class Fingerprint:
             return value.dtype, self._describe(value.array)
         if isinstance(value, tuple) and value and isinstance(value[0], Function):
             return [self._describe(item) for item in value]
-        if not isinstance(value, np.ndarray | Function):
+        if not isinstance(value, np.ndarray | Function | Op):
             return value
         if id(value) not in self._numbers:
             self._numbers[id(value)] = len(self.shared)
             self.shared.append(value)
             if isinstance(value, Function):
                 self._add_function(value)
-            else:
+            elif isinstance(value, np.ndarray):
                 self._add_array(value)
         return "shared", self._numbers[id(value)]
 
@@ -57,7 +58,9 @@ class Fingerprint:
             described = (
                 {key: self._describe(value) for key, value in attrs.items()} if node.definition.holds_objects else attrs
             )
-            lines.append((node.definition.name, described, [numbers[id(tensor)] for tensor in node.inputs]))
+            op = node.definition  # A loaded graph's confined ops have the names of registered ones, so they are shared.
+            identity = op.name if REGISTRY.get(op.name) is op else (op.name, self._describe(op))
+            lines.append((identity, described, [numbers[id(tensor)] for tensor in node.inputs]))
             numbers.update({id(tensor): len(numbers) + index for index, tensor in enumerate(node.outputs)})
         self._digest.update(repr([lines, [numbers[id(tensor)] for tensor in function.outputs]]).encode())
 
@@ -73,7 +76,8 @@ class Fingerprint:
                 if isinstance(item, Function):
                     raise pickle.PicklingError
                 if type(item) is Instruction:
-                    return _instruction, (item.op.name, item.attrs.input_dtypes, dict(item.attrs), *item[2:])
+                    op = item.op if id(item.op) in numbers else item.op.name
+                    return _instruction, (op, item.attrs.input_dtypes, dict(item.attrs), *item[2:])
                 return NotImplemented
 
         stream = io.BytesIO()
@@ -93,7 +97,6 @@ class Fingerprint:
         return Unpickler(io.BytesIO(data)).load()
 
 
-def _instruction(name: str, input_dtypes: Any, attrs: Any, *rest: Any) -> Instruction:
-    op = catalog.find(name)
-    assert op is not None, name
+def _instruction(op: Op | str, input_dtypes: Any, attrs: Any, *rest: Any) -> Instruction:
+    op = catalog.require(op) if isinstance(op, str) else op
     return Instruction(op, op.bind(input_dtypes, attrs), *rest)
