@@ -186,7 +186,7 @@ def _run(function: Function, inputs: Sequence[Any]) -> list[Tensor]:
     except AttributeError:
         return function.call(inputs)  # Dispatch explains what is wrong.
     with using(runtime()):
-        results = runtime().call(function.without_captures if function.captures else function, arrays)
+        results = runtime().call(function, arrays)
     return [EagerTensor(array, output.dtype.base_dtype) for array, output in zip(results, function.outputs)]
 
 

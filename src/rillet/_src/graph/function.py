@@ -62,7 +62,7 @@ class Function:
 
     @cached_property
     def without_captures(self) -> Function:
-        """The same function with only ordinary inputs, for a node to hold without keeping the captures alive."""
+        """The same function with only ordinary inputs. Holding it keeps neither the captures nor `derived` alive."""
         return Function(self.name, self.graph, self.inputs, self.outputs, self.effects)
 
     def replay(self, inputs: Sequence[Tensor], inline: bool = False) -> list[Tensor]:

@@ -44,7 +44,7 @@ class EagerContext(Runtime):
         if executable is None:
             from rillet._src.runtime.executable import Executable
 
-            executable = body.derived["executable"] = Executable(body, polymorphic=True)
+            executable = body.derived["executable"] = Executable(body.without_captures, polymorphic=True)
         return executable(arrays)
 
 
