@@ -136,6 +136,7 @@ RECORDS = [
         [
             *(Call(*TOKENS, **grams(*x)) for x in [([2], 0), ([1, 3], -1), ([4], 1), ([5], 1, True), ([], 0, True)]),
             Call(NONE, np.zeros(3, np.int32), **grams([2], -1)),
+            *(Call(noise([1] * 99 + [last], 0), np.array([0, 100]), **grams([1, 3], 1)) for last in (1, 2)),
         ],
         bad=[Call(TOKENS[0], np.array([0, 9]), **grams([2], 0)), Call(*TOKENS, **grams([0], 0))],
     ),

@@ -115,7 +115,7 @@ def sparse_cross_joined(
 ) -> tuple[Any, ...]:
     if sep.ndim:
         raise invalid(f"sep must be a scalar, but has shape {list(sep.shape)}.")
-    return _as_sparse(*_joined([*_sparse_columns(indices, values, shapes), *_dense_columns(dense_inputs)], sep[()]))
+    return _as_sparse(*_joined([*_sparse_columns(indices, values, shapes), *_dense_columns(dense_inputs)], sep.item()))
 
 
 @kernel("SparseCrossHashed", f"{_INPUTS}, int64, bool, int64 -> {_OUTPUTS.format('int64')}", **_SPARSE)

@@ -193,4 +193,4 @@ def _parsed_shape(serialized: Spec, *, out_type: DType) -> None:
 @kernel("ParseTensor", "string -> out_type", shape=_parsed_shape, differentiable=False)
 def parse_tensor(serialized: Array, *, out_type: DType) -> Array:
     """The tensor in a serialized `TensorProto`."""
-    return parsed(serialized[()], out_type)
+    return parsed(serialized.item(), out_type)

@@ -39,7 +39,7 @@ def parse(kind: Any, data: bytes) -> Any:
 
 def column(features: Sequence[Any], key: bytes, dtype: DType) -> tuple[list[int], Array]:
     """The counts and values in `Feature` messages, any of which may be `None`."""
-    wanted, counts, values = KINDS[dtype], [], []
+    wanted, counts, values = KINDS[dtype], [], list[Any]()
     for feature in features:
         kind = None if feature is None else feature.WhichOneof("kind")
         if kind not in (None, wanted):

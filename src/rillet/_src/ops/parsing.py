@@ -258,7 +258,7 @@ def _sequences(serialized: Array, keys: list[Any], optional: Any, defaults: list
 
 
 def _sequence_shapes(batch: Shape, attrs: dict[str, Any]) -> list[Any]:
-    def kinds(prefix: str) -> tuple[Any, ...]:
+    def kinds(prefix: str) -> tuple[Any, Any, Any]:
         return (
             attrs[f"{prefix}_sparse_types"],
             attrs[f"{prefix}_dense_shapes"],
@@ -327,7 +327,8 @@ def _without_ragged(outputs: list[Any], lengths: bool) -> list[Any]:
 
 
 @kernel(
-    "ParseSequenceExample", f"string, string, *Tcontext_dense -> {_CONTEXT}, {_LISTS}, {_LENGTHS}", differentiable=False,
+    "ParseSequenceExample", f"string, string, *Tcontext_dense -> {_CONTEXT}, {_LISTS}, {_LENGTHS}",
+    differentiable=False,
     shape=lambda serialized, *_, **attrs: _without_ragged(_sequence_shapes(serialized.with_rank(1), attrs), True),
 )  # fmt: skip
 def _parse_sequence_example(

@@ -95,7 +95,7 @@ def _write(text: str, stream: str) -> None:
 
 @kernel("PrintV2", "string ->", shape=lambda input, **_: input.with_rank(0), stateful=True, differentiable=False)
 def print_op(input: Array, *, output_stream: str = "stderr", end: str = "\n") -> None:
-    _write(input[()].decode(errors="replace") + end, output_stream)
+    _write(input.item().decode(errors="replace") + end, output_stream)
 
 
 @kernel("Print", "T, *U -> T", shape=lambda input, data, **_: input, stateful=True)

@@ -161,7 +161,7 @@ def _get_key_counter_algorithm(seed: Tensor) -> tuple[Tensor, ...]:
 def _skip(resource: Array, algorithm: Array, delta: Array) -> Array:
     """Moves on the counter in a generator's variable, and gives the state as it was."""
     check_algorithm(algorithm)
-    cell = resource[()]
+    cell = resource.item()
     with cell.lock:
         state = cell.read()
         if state.dtype != np.int64 or state.ndim != 1 or len(state) < 3 or delta.ndim:

@@ -182,7 +182,7 @@ def _shape(input: Spec, *scalars: Spec, **attrs: Any) -> Shape | None:
 
 @kernel("RegexFullMatch", "string, string -> bool", shape=_shape, differentiable=False)
 def _dynamic_match(input: Array, pattern: Array) -> Array:
-    return _full_match(input, pattern[()])
+    return _full_match(input, pattern.item())
 
 
 @kernel("StaticRegexFullMatch", "string -> bool", shape=_shape, differentiable=False)
@@ -192,7 +192,7 @@ def _static_match(input: Array, *, pattern: bytes) -> Array:
 
 @kernel("RegexReplace", "string, string, string -> string", shape=_shape, differentiable=False)
 def _dynamic_replace(input: Array, pattern: Array, rewrite: Array, *, replace_global: bool = True) -> Array:
-    return _replace(input, pattern[()], rewrite[()], replace_global)
+    return _replace(input, pattern.item(), rewrite.item(), replace_global)
 
 
 @kernel("StaticRegexReplace", "string -> string", shape=_shape, differentiable=False)

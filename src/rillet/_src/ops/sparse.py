@@ -114,11 +114,11 @@ def expand_dims(sp_input: Any, axis: int | None = None, name: str | None = None)
     rank, axis = x.shape.rank, -1 if axis is None else axis
     if rank is not None and not -rank - 1 <= axis <= rank:
         raise ValueError(f"`axis` must be in [{-rank - 1}, {rank}], but is {axis}.")
-    axis %= (shaping.size(x.dense_shape) if rank is None else rank) + 1
+    cut: Any = axis % ((shaping.size(x.dense_shape) if rank is None else rank) + 1)
     zeros = creation.zeros([shaping.size(x.values), 1], dtypes.int64)
-    indices = joining.concat([x.indices[:, :axis], zeros, x.indices[:, axis:]], 1)
-    shape = joining.concat([x.dense_shape[:axis], _long([1]), x.dense_shape[axis:]], 0)
-    return _shaped([indices, x.values, shape], None if rank is None else [*x.shape[:axis], 1, *x.shape[axis:]])
+    indices = joining.concat([x.indices[:, :cut], zeros, x.indices[:, cut:]], 1)
+    shape = joining.concat([x.dense_shape[:cut], _long([1]), x.dense_shape[cut:]], 0)
+    return _shaped([indices, x.values, shape], None if rank is None else [*x.shape[:cut], 1, *x.shape[cut:]])
 
 
 def transpose(sp_input: Any, perm: Any = None, name: str | None = None) -> SparseTensor:

@@ -104,7 +104,7 @@ def to_dense_op(
     )
     if len(indices):
         try:
-            places = np.ravel_multi_index(indices.T, shape) if shape else np.zeros(len(indices), np.intp)
+            places: Any = np.ravel_multi_index(indices.T, shape) if shape else np.zeros(len(indices), np.intp)
         except ValueError:
             check_bounds(indices, output_shape)
             raise

@@ -43,7 +43,7 @@ _SPLIT = "string, string -> indices: int64, values: string, shape: int64"
 
 @kernel("StringSplit", _SPLIT, shape=_split_shape, differentiable=False)
 def split_on_any(input: Array, delimiter: Array, *, skip_empty: bool = True) -> tuple[Any, ...]:
-    texts, delimiters = input.tolist(), delimiter[()]
+    texts, delimiters = input.tolist(), delimiter.item()
     if not delimiters:
         return _sparse_tokens(rows.lengths_of(texts), _BYTES.take(np.frombuffer(b"".join(texts), np.uint8)))
     first = delimiters[:1]
@@ -54,11 +54,21 @@ def split_on_any(input: Array, delimiter: Array, *, skip_empty: bool = True) -> 
 
 @kernel("StringSplitV2", _SPLIT, shape=_split_shape, differentiable=False)
 def split_op(input: Array, sep: Array, *, maxsplit: int = -1) -> tuple[Any, ...]:
-    separator = sep[()] or None
+    separator = sep.item() or None
     lists = [text.split(separator, maxsplit) if maxsplit else [text] for text in input.tolist()]
     if separator is None and maxsplit > 0:  # TensorFlow keeps the rest after the last split even if it is empty.
         lists = [[*tokens, b""] if len(tokens) == maxsplit else tokens for tokens in lists]
     return _sparse_lists(lists)
+
+
+def _windows(tokens: list[bytes], width: int, separator: bytes) -> Array:
+    """Each run of `width` tokens, joined."""
+    if len(tokens) > 64 and len(tokens[0]) == 1 and all(tokens):
+        text, step = separator.join(tokens), 1 + len(separator)
+        if len(text) == len(tokens) * step - len(separator):  # All are single bytes, so the runs are evenly spaced.
+            kind = f"V{width * step - len(separator)}"
+            return np.ndarray((len(tokens) - width + 1,), kind, text, strides=(step,)).astype(object)
+    return rows.objects(map(separator.join, zip(*(tokens[start:] for start in range(width)))))
 
 
 def _ngrams_shape(data: Spec, data_splits: Spec, *, ngram_widths: Ints, **attrs: Any) -> tuple[Shape, Shape]:
@@ -85,18 +95,19 @@ def ngrams_op(
 ) -> tuple[Array, Array]:
     if not len(data):
         return data, np.zeros_like(data_splits)
-    grams: list[bytes] = []
-    splits = [0]
+    parts, lengths = [data[:0]], []
     for tokens in rows.pieces(data.tolist(), rows.checked_lengths(data_splits, len(data), "data_splits")):
+        grams = []
         for width in ngram_widths:
             padding = width - 1 if pad_width < 0 else min(pad_width, width - 1)
             padded = [left_pad] * padding + tokens + [right_pad] * padding
             if width <= len(padded):
-                grams += map(separator.join, zip(*(padded[start:] for start in range(width))))
-        if preserve_short_sequences and tokens and len(grams) == splits[-1]:
-            grams.append(separator.join([left_pad] * pad_width + tokens + [right_pad] * pad_width))
-        splits.append(len(grams))
-    return rows.objects(grams), np.array(splits)
+                grams.append(_windows(padded, width, separator))
+        if preserve_short_sequences and tokens and not grams:
+            grams.append(rows.objects([separator.join([left_pad] * pad_width + tokens + [right_pad] * pad_width)]))
+        parts += grams
+        lengths.append(sum(map(len, grams)))
+    return np.concatenate(parts), rows.splits_of(np.array(lengths))
 
 
 def _join_shape(inputs: list[Spec], *, separator: bytes) -> Shape:
