@@ -14,6 +14,7 @@ from rillet import (
     linalg,
     lookup,
     math,
+    monitoring,
     nest,
     nn,
     quantization,

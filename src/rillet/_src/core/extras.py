@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-_EXTRAS = {"scipy": "scipy", "PIL": "image"}
+_EXTRAS = {"scipy": "scipy", "PIL": "image", "jax": "xla", "jaxlib": "xla", "prometheus_client": "prometheus"}
 
 
 def require(module: str) -> Any:

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rillet._src.core import nest
+from rillet._src.core import monitoring, nest
 from rillet._src.core.context import current, using
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
@@ -211,6 +211,7 @@ class PolymorphicFunction(QuickCallable):
         result = fill_outputs(result, outputs)
         function = graph.finish(parameters.inputs, outputs)
         self._counts["traces"] += 1
+        monitoring.traces.get_cell().increase_by(1)
         structure = nest.pack_sequence_as(arguments, described)
         concrete = ConcreteFunction(function, structure, result, self._signature, self.input_signature is None)
         pinned = [variable._handle if id(variable) in graph.used else None for variable in parameters.variables]

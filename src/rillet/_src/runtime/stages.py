@@ -7,23 +7,26 @@ import itertools
 import os
 import threading
 import weakref
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from rillet._src.backends.cpu import target
 from rillet._src.compiler import cache
 from rillet._src.compiler.fingerprints import Fingerprint
 from rillet._src.compiler.segments import Input, Instruction, Segment, Stage
+from rillet._src.core import monitoring
 from rillet._src.core.specs import Array
 from rillet._src.graph.function import Function
 from rillet._src.ops import calls
 
 _VARIANTS_KEPT = 64
 
-counts: Counter[str] = Counter()  # Of stages that were `compiled`, and `loaded` from disk.
 _compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_compiling._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+def _count(source: str) -> None:
+    monitoring.programs.get_cell("graphdef", source).increase_by(1)
 
 
 class Variants:
@@ -38,6 +41,7 @@ class Variants:
         """A stage, what follows it, and its symbols' values."""
         for stage, following in self.stages:
             if (sizes := stage.requirements.match(registers)) is not None:
+                _count("memory")
                 return stage, following, sizes
         with _compiling:
             while True:
@@ -52,10 +56,11 @@ class Variants:
         data = cache.read(name) if name else None
         if data is not None:
             stage = self.fingerprint.load(data)
-            counts["loaded"] += 1
+            _count("disk")
         else:
-            stage = _compile(self.segment, registers)
-            counts["compiled"] += 1
+            with monitoring.compile_seconds.get_cell("graphdef").timing():
+                stage = _compile(self.segment, registers)
+            _count("compiled")
             data = self.fingerprint.dump(stage) if name and cache.folder() else None
             if name and data:
                 cache.write(name, data)
