@@ -80,7 +80,7 @@ class Model:
         return lambda: run(*values)
 
     def _frozen(self):
-        """The path of the graph with its weights as constants and its inputs' shapes fixed, its feeds and its fetches."""
+        """The graph with its weights as constants and its inputs' shapes fixed, its feeds and its fetches."""
         import tensorflow as tf
         from tensorflow.python.framework import convert_to_constants
 

@@ -1,6 +1,7 @@
 """Programs that users write. Each is written once, over the few functions in which the libraries differ."""
 
 import functools
+import itertools
 import math
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ def normal(*shape, scale=1.0):
 
 
 def layers(*widths):
-    pairs = zip(widths, widths[1:])
+    pairs = itertools.pairwise(widths)
     return [array for a, b in pairs for array in (normal(a, b, scale=a**-0.5), normal(b, scale=0.1))]
 
 
@@ -90,6 +91,9 @@ def jax_library(compiled):
 
         return run
 
+    def conv(x, w):
+        return jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
     def pool(x):
         return jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
 
@@ -97,8 +101,9 @@ def jax_library(compiled):
         tensor=jnp.array, numpy=np.asarray, compile=jax.jit if compiled else lambda f: f, accepts_numpy=True,
         relu=jax.nn.relu, tanh=jnp.tanh, sigmoid=jax.nn.sigmoid, exp=jnp.exp, sqrt=jnp.sqrt,
         gelu=functools.partial(jax.nn.gelu, approximate=False), softmax=jax.nn.softmax, log_softmax=jax.nn.log_softmax,
-        sum=jnp.sum, mean=jnp.mean, reshape=jnp.reshape, transpose=jnp.transpose, split=lambda x, n: jnp.split(x, n, -1),
-        conv=lambda x, w: jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")),
+        sum=jnp.sum, mean=jnp.mean, reshape=jnp.reshape, transpose=jnp.transpose,
+        split=lambda x, n: jnp.split(x, n, -1),
+        conv=conv,
         pool=pool, trainer=trainer, derivative=lambda f: jax.grad(lambda x: f(x).sum()),
         loop=lambda body, state, count: jax.lax.fori_loop(0, count, body, state),
     )  # fmt: skip
@@ -140,7 +145,8 @@ def torch_library(compiled):
         accepts_numpy=False, from_numpy=torch.from_numpy,
         relu=torch.relu, tanh=torch.tanh, sigmoid=torch.sigmoid, exp=torch.exp, sqrt=torch.sqrt, gelu=functional.gelu,
         softmax=lambda x: torch.softmax(x, -1), log_softmax=lambda x: torch.log_softmax(x, -1),
-        sum=torch.sum, mean=torch.mean, reshape=torch.reshape, transpose=torch.permute, split=lambda x, n: x.chunk(n, -1),
+        sum=torch.sum, mean=torch.mean, reshape=torch.reshape, transpose=torch.permute,
+        split=lambda x, n: x.chunk(n, -1),
         conv=channels_first(lambda x, w: functional.conv2d(x, w.permute(3, 2, 0, 1), padding=w.shape[0] // 2)),
         pool=channels_first(lambda x: functional.max_pool2d(x, 2)), trainer=trainer, derivative=derivative,
         loop=lambda body, state, count: functools.reduce(lambda state, i: body(i, state), range(count), state),

@@ -22,6 +22,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--signature_def", "--signature", metavar="KEY", help="the signature")
     add("--fetch", action="append", default=[], metavar="TENSOR", help="an output by name, in place of a signature")
     add("--checkpoint", metavar="PREFIX", help="a MetaGraph's checkpoint (default: the one beside it)")
+    shared.set_defaults(all=False)
     commands = parser.add_subparsers(dest="command", required=True)
 
     add = commands.add_parser(
@@ -30,18 +31,27 @@ def _parser() -> argparse.ArgumentParser:
     add("--all", action="store_true", help="list every MetaGraph and every variable")
     add("--json", action="store_true", help="print JSON rather than tables")
 
-    add = commands.add_parser("run", parents=[shared], help="run a model on arrays or on a JSON request").add_argument
+    running = argparse.ArgumentParser(add_help=False, parents=[shared])
+    add = running.add_argument
     add(
         "sources", nargs="*", metavar="INPUT", help="FILE or NAME=FILE: .npy, .npz, FILE.npz[KEY], JSON, or - for stdin"
     )
     add("--inputs", "--input", "-i", action="append", default=[], metavar="INPUTS", help="INPUTs, joined by semicolons")
+    add("--allow_read", action="append", default=[], metavar="PATH", help="let the model read this file or folder")
+    add("--allow_write", action="append", default=[], metavar="PATH", help="let the model write this file or folder")
+
+    add = commands.add_parser("bench", parents=[running], help="time a model, by kernel and by node").add_argument
+    add("--batch_size", type=int, default=1, metavar="ROWS", help="how many rows to make up, if no inputs are given")
+    add("--seconds", type=float, default=1.0, help="how long to go on calling it")
+    add("--top", type=int, default=15, metavar="COUNT", help="how many kernels and nodes to list")
+    add("--trace", metavar="FILE", help="write one call as JSON that Perfetto opens")
+
+    add = commands.add_parser("run", parents=[running], help="run a model on arrays or on a JSON request").add_argument
     add("--output", "-o", metavar="FILE", help="write the results to a .npy, .npz or .json file, not to stdout")
     add("--outdir", metavar="FOLDER", help="write each output to NAME.npy in this folder, not to stdout")
     add("--overwrite", action="store_true", help="replace the files that --outdir holds already")
     add("--all", action="store_true", help="run every signature that takes exactly these inputs")
     add("--batch_size", type=int, metavar="ROWS", help="run this many rows at a time")
-    add("--allow_read", action="append", default=[], metavar="PATH", help="let the model read this file or folder")
-    add("--allow_write", action="append", default=[], metavar="PATH", help="let the model write this file or folder")
     add("--quiet", "-q", action="store_true", help="show no progress")
     return parser
 
@@ -68,6 +78,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             from rillet._src.cli.show import show
 
             show(options)
+        elif options.command == "bench":
+            from rillet._src.cli.bench import bench
+
+            bench(options)
         else:
             from rillet._src.cli.run import run
 

@@ -26,16 +26,18 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"--output must end in .npy, .npz or .json, but is {options.output}.")
     if options.batch_size is not None and options.batch_size < 1:
         raise ValueError(f"--batch_size must be at least 1, but is {options.batch_size}.")
-    listed = [source.strip() for text in options.inputs for source in text.split(";") if source.strip()]
     with Progress(options.quiet) as progress, allow_paths(options.allow_read, options.allow_write):
         progress.stage = "reading the model"
         [model] = open_models(options.model, options.tag_set, options.checkpoint)
         progress.stage = "reading the inputs"
-        inputs = arrays.Inputs([*options.sources, *listed])
-        calls = _calls(model, inputs, options)
+        inputs = arrays.Inputs(listed_inputs(options))
+        calls = chosen_calls(model, inputs, options)
         require_supported(node for call in calls for node in call.nodes)
         form = inputs.request.form if inputs.request else None
-        feeds = [_batches(_feeds(call, inputs.values), options.batch_size or _fixed_rows(call, form)) for call in calls]
+        feeds = [
+            _batches(checked_feeds(call, inputs.values), options.batch_size or _fixed_rows(call, form))
+            for call in calls
+        ]
         for call, batches in zip(calls, feeds):
             _check_shapes(call, batches[0])
             _check_shapes(call, batches[-1])
@@ -55,7 +57,11 @@ def run(options: argparse.Namespace) -> None:
     _write(outputs, form, options)
 
 
-def _calls(model: Model, inputs: arrays.Inputs, options: argparse.Namespace) -> list[Call]:
+def listed_inputs(options: argparse.Namespace) -> list[str]:
+    return [*options.sources, *(part.strip() for text in options.inputs for part in text.split(";") if part.strip())]
+
+
+def chosen_calls(model: Model, inputs: arrays.Inputs, options: argparse.Namespace) -> list[Call]:
     named = [name for name in inputs.values if name]
     if options.all and model.signatures:
         calls = [model.signature_call(key) for key in model.signatures]
@@ -90,7 +96,7 @@ def _mismatch(call: Call, given: Mapping[Any, Any]) -> str:
     return " ".join(["An input has no name: give it as NAME=FILE."] if None in given else found)
 
 
-def _feeds(call: Call, values: Mapping[Any, Any]) -> dict[str, Array]:
+def checked_feeds(call: Call, values: Mapping[Any, Any]) -> dict[str, Array]:
     given = _by_key(call, values)
     if problem := _mismatch(call, given):
         expected = ", ".join(f"{key} ({x.dtype.base_dtype.name}, shape {x.shape})" for key, x in call.inputs.items())

@@ -8,6 +8,8 @@ import hashlib
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +19,25 @@ import numpy as np
 _LARGEST = 1 << 30
 _DIGEST = hashlib.sha256().digest_size
 _TRIM_EVERY = 32 << 20
+_is_off = ContextVar("is_off", default=False)
 _written = _TRIM_EVERY  # So that the first write of a process trims.
 
 
-@functools.cache
+@contextlib.contextmanager
+def turned_off() -> Iterator[None]:
+    token = _is_off.set(True)
+    try:
+        yield
+    finally:
+        _is_off.reset(token)
+
+
 def folder() -> Path | None:
+    return None if _is_off.get() else _folder()
+
+
+@functools.cache
+def _folder() -> Path | None:
     """`RILLET_CACHE`, where an empty value turns the cache off, or else the user's cache folder."""
     chosen = os.environ.get("RILLET_CACHE")
     if chosen == "":

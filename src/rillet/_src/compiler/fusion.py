@@ -43,6 +43,7 @@ class _Group:
     def __init__(self, region: Region, takes_reduction: bool = True) -> None:
         self.region, self.takes_reduction = region, takes_reduction
         self.size = 0
+        self.nodes: dict[str, None] = {}
         self.reduction: Reduced | Contracted | None = None
 
 
@@ -144,6 +145,8 @@ class _Scheduler:
             uses = {_Use(self.groups.setdefault(value, _Group(self.regions[value])))}
         for use in uses:
             use.group.size += 1
+            if value not in self.formulas:
+                use.group.nodes[value.node] = None
             self._pass_on(value, use)
 
     def _can_inline(self, value: Value, uses: set[_Use]) -> bool:
@@ -275,6 +278,7 @@ class _Scheduler:
         if piece:
             kernel.accumulate = piece.accumulate
             kernel.ordered = frozenset(atom for atom, (axis, _) in axes.items() if axis in piece.ordered)
+        kernel.nodes = tuple(reversed(group.nodes or {value.node: None}))
         kernel.merge_loops()
         group.region.steps.append(kernel)
 

@@ -131,6 +131,7 @@ class Kernel:
     accumulate: bool = False  # Adds to the element rather than replacing it.
     ordered: frozenset[Atom] = frozenset()  # Loops whose points may write one element, so they run in order.
     is_copy: bool = False  # Of one whole buffer to another.
+    nodes: tuple[str, ...] = ()  # The names of those that it computes.
 
     def expressions(self) -> list[Expr]:
         return parts([self.target, self.value, *(self.reduction.operands if self.reduction else ())])

@@ -27,6 +27,7 @@ class Instruction(NamedTuple):
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     on_host: bool = False  # It must not be made native.
+    node: str = ""
 
 
 class Input(NamedTuple):

@@ -39,7 +39,8 @@ class Call:
     inputs: list[Slot]
     outputs: list[Slot]
     when: When
-    on_host: bool = False
+    on_host: bool
+    node: str
 
 
 class Slot(Tensor):

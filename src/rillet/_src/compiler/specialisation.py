@@ -67,7 +67,8 @@ class Specialiser(Context):
         slots = {register: Slot(self, register, given.dtype, When.GIVEN) for register, given in segment.inputs.items()}
         slots.update({register: self.constant(*constant) for register, constant in segment.constants.items()})
         with self.assumptions.collecting(), values.within(self.main), using(self):
-            for op, attrs, inputs, outputs, on_host in segment.instructions:
+            for op, attrs, inputs, outputs, on_host, node in segment.instructions:
+                values.current_node.set(node)
                 slots.update(zip(outputs, self.apply(op, [slots[register] for register in inputs], attrs, on_host)))
         return [slots[register] for register in segment.results]
 
@@ -123,6 +124,7 @@ class Specialiser(Context):
     def inline(self, function: Any, inputs: Sequence[Slot]) -> list[Slot]:
         slots = dict(zip(map(id, function.inputs), inputs, strict=True))
         for node in function.nodes:
+            values.current_node.set(node.name)
             outputs = self.apply(node.definition, [slots[id(tensor)] for tensor in node.inputs], node.attrs)
             slots.update(zip(map(id, node.outputs), outputs))
         return [slots[id(tensor)] for tensor in function.outputs]
@@ -186,7 +188,7 @@ class Specialiser(Context):
     def record(
         self, op: Op, attrs: Attrs, inputs: list[Slot], outputs: list[Slot], when: When, on_host: bool = False
     ) -> None:
-        call = Call(op, attrs, inputs, outputs, when, on_host)
+        call = Call(op, attrs, inputs, outputs, when, on_host, values.current_node.get())
         for slot in outputs:
             slot.source = call
         self.effects.note(op, inputs, when)

@@ -81,10 +81,10 @@ def _as_input(slot: Slot, bound: bool) -> Input:
 
 
 def _instructions(calls: Iterable[Call]) -> list[Instruction]:
-    return [
-        Instruction(c.op, c.attrs, tuple(s.register for s in c.inputs), tuple(s.register for s in c.outputs), c.on_host)
-        for c in calls
-    ]
+    def registers(slots: Sequence[Slot]) -> tuple[int, ...]:
+        return tuple(slot.register for slot in slots)
+
+    return [Instruction(c.op, c.attrs, registers(c.inputs), registers(c.outputs), c.on_host, c.node) for c in calls]
 
 
 def _needed(calls: Sequence[Call], results: Iterable[Slot]) -> list[Call]:

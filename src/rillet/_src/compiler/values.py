@@ -32,6 +32,7 @@ Read: TypeAlias = Callable[["Value", Index], Expr]
 
 _serial = itertools.count()
 current_region: ContextVar[Region] = ContextVar("region")
+current_node = ContextVar("node", default="")  # The name of the one being lowered, for profiles.
 
 
 @contextmanager
@@ -53,7 +54,7 @@ class Value:
         self.shape: Index = tuple(map(extent, shape))
         self.dtype, self.inputs, self.fallible = dtype, list(inputs), fallible
         self.order = next(_serial)
-        self.origin = current_region.get()
+        self.origin, self.node = current_region.get(), current_node.get()
         self.uses_sizes = any(type(size) is not int for size in self.shape)
 
     @property

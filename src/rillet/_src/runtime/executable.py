@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
+from rillet._src.backends.cpu import timeline
 from rillet._src.backends.cpu.calls import Binding, FailedError, StaleError, prepared_call
 from rillet._src.compiler.segments import Input, Instruction, Registers, Stage
 from rillet._src.core import dtypes
@@ -23,7 +24,16 @@ _BINDINGS_KEPT = 16
 
 
 def run_on_host(instructions: Sequence[Instruction], registers: Registers) -> None:
-    for op, attrs, inputs, outputs, _ in instructions:
+    if timeline.active is None:
+        _run_instructions(instructions, registers)
+        return
+    for instruction in instructions:
+        with timeline.active.on_host(timeline.Label(f"host {instruction.op.name}", (instruction.node,))):
+            _run_instructions([instruction], registers)
+
+
+def _run_instructions(instructions: Sequence[Instruction], registers: Registers) -> None:
+    for op, attrs, inputs, outputs, _, _ in instructions:
         arrays = [registers[register] for register in inputs]
         if op.composite:
             with using(runtime()):

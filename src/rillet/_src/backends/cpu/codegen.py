@@ -12,8 +12,9 @@ from rillet._src.backends.cpu.emitter import Emitter
 from rillet._src.backends.cpu.images import Image, Place, Result, Routine
 from rillet._src.backends.cpu.loops import emit_loops
 from rillet._src.backends.cpu.target import Target, assemble
+from rillet._src.backends.cpu.timeline import Label
 from rillet._src.compiler import memory
-from rillet._src.compiler.kernels import Buffer, Control, Kernel, Region, Step
+from rillet._src.compiler.kernels import Buffer, Control, Kernel, Loop, Region, Step
 from rillet._src.compiler.staging import Program
 from rillet._src.compiler.symbols import Formulas, Integer, text_of
 from rillet._src.core.specs import smaller
@@ -85,6 +86,7 @@ class _Table:
         self.sizes: list[tuple[int, int]] = []  # Words that take a formula's value.
         self.offsets: list[tuple[int, int]] = []  # Words to which a bin's offset is added.
         self.kernels: list[tuple[int, str]] = []
+        self.labels: dict[int, Label] = {}
         self.has_loop = False
         self._add(steps)
         self.words.append(machine.END)
@@ -132,6 +134,7 @@ class _Table:
         name, code = _object(e.finish(), self.target)
         self.objects[name] = code
         self.kernels.append((len(self.words), name))
+        self.labels[len(self.words)] = Label(_describe(kernel, self.tilings.get(kernel)), kernel.nodes)
         self.words += [0, 0]
         # A loop that may turn out to be empty, and is not one of the work items', must empty them.
         self._size(work.items * _are_not_empty(kernel))
@@ -145,8 +148,27 @@ class _Table:
     def finish(self, places: list[int]) -> Routine:
         formulas = Formulas([value for _, value in self.formulas.values()])
         return Routine(
-            self.words, self.kernels, self.sizes, self.offsets, self.bin_sizes, formulas, places, self.has_loop
+            self.words,
+            self.kernels,
+            self.sizes,
+            self.offsets,
+            self.bin_sizes,
+            formulas,
+            places,
+            self.has_loop,
+            self.labels,
         )
+
+
+def _describe(kernel: Kernel, tiles: tiling.Tiling | None) -> str:
+    def extents(loops: list[Loop]) -> str:
+        return "x".join(repr(loop.extent) for loop in loops) or "1"
+
+    if kernel.reduction is None:
+        kind = "copy" if kernel.value.op == "load" else "fill" if kernel.value.op == "constant" else "map"
+        return f"{kind} {extents(kernel.loops)}"
+    what = f"{extents(kernel.loops)} over {extents(kernel.reduction.loops)}"
+    return f"{'dot ' * tiles.dot}product {what} in {tiles.rows}x{tiles.columns} tiles" if tiles else f"reduce {what}"
 
 
 def _are_not_empty(kernel: Kernel) -> Any:

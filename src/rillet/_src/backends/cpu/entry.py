@@ -45,6 +45,10 @@ def set_threads(count: int) -> None:
     )
 
 
+def set_log(address: int) -> None:
+    _pool[machine.LOG] = address
+
+
 def _forget_workers() -> None:
     _pool[machine.THREADS + 1 :] = 0
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rillet._src.backends.cpu import machine
+from rillet._src.backends.cpu import machine, timeline
 from rillet._src.backends.cpu.target import Library
 from rillet._src.compiler.symbols import Formulas
 from rillet._src.core.cell import CACHE_LINE
@@ -53,6 +53,7 @@ class Routine:
     formulas: Formulas
     places: list[int]  # What its slots hold, after the arena.
     has_loop: bool
+    labels: dict[int, timeline.Label]
 
 
 class LinkedRoutine:
@@ -74,6 +75,8 @@ class LinkedRoutine:
         table[self.sizes[0]] = np.array(values, np.int64)[self.sizes[1]]
         table[self.offsets[0]] += np.array(starts, np.int64)[self.offsets[1]]
         table[machine.HEADER - 1] = routine.has_loop or table[self.steps + 3].sum() > _RELEASES_THE_GIL
+        if timeline.active:
+            timeline.active.add_table(table, routine.labels)
         return Layout(table, starts[-1], values)
 
 

@@ -21,11 +21,14 @@ _SPINS = 10_000  # A few hundred microseconds.
 _POLL_COST = 1 << 25  # How much work a loop does between looks for Ctrl-C.
 
 # The pool's words. Those that different threads write are a cache line apart.
-THREADS, _STARTED, _OWNED = 0, 1, 2
+THREADS, _STARTED, _OWNED, LOG = range(4)
 _GENERATION, _OPEN, _STEP, _SLOTS, _CHUNKS, _TEAM = range(8, 14)
 _INSIDE, _STATUS = 16, 17
 _WORKERS, _WORKER_WORDS = 24, 16
 _NEXT, _ASLEEP, _LOCK, _NUMBER = 0, 8, 9, 10
+
+# A log starts with its length, its room and the address of `timespec_get`. An entry is a step's address and two times.
+LOG_HEADER, LOG_ENTRY = 3, 5
 
 _C_CONTIGUOUS_AND_ALIGNED = 0x101
 _ARRAY_DATA, _ARRAY_DIMS, _ARRAY_FLAGS = (object.__basicsize__ // 8 + word for word in (0, 2, 6))
@@ -185,10 +188,19 @@ def _share(f: _Function, target: Target) -> str:
     return f.finish(status)
 
 
+def _log_time(f: _Function, log: Val, step: Val, ends: bool) -> None:
+    with f.when(log.differs(0)):
+        length = f.get(log)
+        with f.when(length < f.get(log, 1)):
+            entry = f.word(log, length * LOG_ENTRY + LOG_HEADER)
+            f.call(f.get(log, 2, "ptr"), "i32", f.word(entry, 3 if ends else 1), f.constant(1, "i32"))
+            f.store(*((log, length + 1) if ends else (entry, step)))
+
+
 def _interpret(f: _Function, target: Target) -> str:
     """`thread` points to the saved Python thread. Only a table that releases the GIL has loops."""
     pool, table, slots, thread = f.arguments
-    at, spent = f.variable(HEADER), f.variable(0)
+    at, spent, log = f.variable(HEADER), f.variable(0), f.get(pool, LOG, "ptr")
     with f.forever():
         here = f.get(at)
         step = f.word(table, here)
@@ -209,8 +221,10 @@ def _interpret(f: _Function, target: Target) -> str:
             f.store(at, flag.equals(0).select(f.get(step, 1), here + 4))
             f.store(spent, f.get(spent) + 20)
         with f.when(kind > JUMP_UNLESS):
+            _log_time(f, log, step, ends=False)
             with f.when(f.own("share", "i64", pool, step, slots).differs(0)):
                 f.leave(f.constant(FAILED))
+            _log_time(f, log, step, ends=True)
             f.store(at, here + f.get(step, 1))
             f.store(spent, f.get(spent) + f.get(step, 3) + 20)
     return f.finish(f.constant(0))

@@ -151,5 +151,6 @@ def _pack(kernel: Kernel, tiling: Tiling, region: Region) -> list[Kernel]:
                     Kernel(loops, load(buffer, (at * count + within) * width + lane.poly), load(source.buffer, index))
                 )
     for packing in steps:
+        packing.nodes = kernel.nodes[:1]
         packing.merge_loops()
     return steps
