@@ -22,13 +22,20 @@ def build(tensorflow, folder, use_resource):
     options = {"use_resource": use_resource, "initializer": v1.random_normal_initializer(seed=1)}
     weight = v1.get_variable("weight", [4, 2], partitioner=v1.fixed_size_partitioner(2), **options)
     y = v1.add(x @ tensorflow.convert_to_tensor(weight), v1.get_variable("bias", [2], **options), name="y")
+    table = v1.lookup.StaticHashTable(
+        v1.lookup.TextFileInitializer(str(folder / "words.txt"), "string", -2, "int64", -1), -1
+    )
+    v1.disable_control_flow_v2()
+    try:
+        doubled = v1.while_loop(lambda value: v1.reduce_max(value) < 50, lambda value: value * 2, [abs(y)])
+        v1.identity(v1.cond(y[0, 0] > 0, lambda: doubled, lambda: -doubled), "looped")
+        v1.identity(v1.cond(v1.size(word) > 0, lambda: table.lookup(word), lambda: v1.zeros([0], "int64")), "found")
+    finally:
+        v1.enable_control_flow_v2()
     v1.add_to_collection("results", y)
     v1.add_to_collection("labels", "text")
     step = v1.get_variable("step", [], "int64", v1.zeros_initializer(), trainable=False, use_resource=use_resource)
     train = v1.train.AdamOptimizer(0.1).minimize(v1.reduce_sum(y * y), step, name="train")
-    table = v1.lookup.StaticHashTable(
-        v1.lookup.TextFileInitializer(str(folder / "words.txt"), "string", -2, "int64", -1), -1
-    )
     define = v1.saved_model.predict_signature_def
     signatures = {
         "serving_default": define({"x": x}, {"y": y, "same": y}),
@@ -84,12 +91,12 @@ def test_prune(saved):
 @pytest.mark.parametrize("saved", [True], indirect=True)  # TensorFlow itself loses reference variables this way.
 def test_saved_again_by_tensorflow_2(saved, tensorflow, tmp_path):
     old = tensorflow.saved_model.load(str(saved[0] / "model"), ["serve"])
-    old.pruned = old.prune("x:0", "y:0")
-    old.look_up = old.prune("word:0", old.signatures["others"].structured_outputs["id"].name)
+    old.pruned = old.prune("x:0", "looped:0")
+    old.look_up = old.prune("word:0", "found:0")
     tensorflow.saved_model.save(old, tmp_path, {"predict": old.signatures["serving_default"]})
     model = tf.saved_model.load(tmp_path)
     assert_close(model.signatures["predict"](x=X)["y"], saved[1])
-    assert_close(model.pruned(X), saved[1])
+    assert_close(model.pruned(X), old.pruned(tensorflow.constant(X)))
     assert model.look_up(tf.constant(["b"])).numpy().tolist() == [1]
 
 

@@ -179,15 +179,20 @@ def test_objects_that_save_themselves(tensorflow, tmp_path):
             self.first, self.second = tensorflow.Variable(1.0), tensorflow.Variable(2.0)
 
         def _serialize_to_tensors(self):
-            return {"z/one": self.first * 10, "a.two": self.second * 10}
+            return {"z": tensorflow.constant(3.0), "a": tensorflow.constant(4.0)}
 
         def _restore_from_tensors(self, tensors):
-            self.first.assign(tensors["z/one"])
-            self.second.assign(tensors["a.two"])
+            self.first.assign(tensors["z"] * 10)
+            self.second.assign(tensors["a"])
+
+        def _export_to_saved_model_graph(self, object_map, **_):
+            object_map[self] = twin = Both()
+            twin._restore_from_tensors = lambda tensors: tensorflow.no_op()
+            return []
 
     tensorflow.saved_model.save(tensorflow.train.Checkpoint(both=Both()), tmp_path)
     mine, theirs = (each.saved_model.load(str(tmp_path)).both for each in (tf, tensorflow))
-    assert (mine.first.numpy(), mine.second.numpy()) == (theirs.first.numpy(), theirs.second.numpy())
+    assert (mine.first.numpy(), mine.second.numpy()) == (theirs.first.numpy(), theirs.second.numpy()) == (30, 4)
 
 
 def edit(folder, change):

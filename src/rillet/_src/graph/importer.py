@@ -7,26 +7,30 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from rillet._src.codecs import protos
 from rillet._src.codecs.tensors import to_dtype
 from rillet._src.core import dtypes
+from rillet._src.core.context import current, runtime, using
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.errors import NotFoundError, UnimplementedError, invalid
 from rillet._src.core.op import Op
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import Spec, dims_of
+from rillet._src.core.tensor import Tensor
 from rillet._src.core.text import as_text
 from rillet._src.graph import safety
-from rillet._src.graph.function import Function
+from rillet._src.graph.function import Function, trace
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.imported import Namespace, canonical
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.graph.ordering import postorder
-from rillet._src.graph.pruning import prune
+from rillet._src.graph.pruning import convert, prune
 from rillet._src.graph.scopes import get_default_graph
 from rillet._src.graph.support import require_supported, unchecked_nodes
 from rillet._src.ops import basic, catalog
-from rillet._src.ops.resources import Resources
+from rillet._src.ops.resources import Resources, current_resources
 
 PRODUCER = 2000  # The GraphDef version that rillet writes, and assumes for a library on its own.
 
@@ -105,14 +109,30 @@ class Library:
         namespace.given |= {f"^{tensor.op.name}": tensor.op for tensor in inputs}
         for proto in definition.node_def:
             namespace.add(proto, proto.name)
-        graph.nodes = _in_order([*graph.nodes, *namespace.nodes.values()], namespace)
+        nodes = [*graph.nodes, *namespace.nodes.values()]
+        # A model of TensorFlow 1 that was loaded and saved again has that version's control flow in its functions.
+        is_dataflow = any(proto.op == "Switch" for proto in definition.node_def)
+        graph.nodes = nodes if is_dataflow else _in_order(nodes, namespace)
         outputs = [namespace.tensor(definition.ret[arg.name]) for arg in signature.output_arg]
         for tensor, arg in zip(outputs, signature.output_arg):
             tensor.dtype = to_dtype(arg.type).base_dtype if arg.type else tensor.dtype
         required = {namespace.producer(name) for name in definition.control_ret.values()}
         function = ImportedFunction(signature.name, graph, inputs, outputs, [n for n in graph.nodes if n in required])
+        function = self._converted(function) if is_dataflow else function
         function.library = self
         return function
+
+    def _converted(self, dataflow: Function) -> ImportedFunction:
+        resources = self.resources or current_resources.get()
+        with using(runtime()):
+            inner = convert(dataflow.graph, dataflow.inputs, dataflow.outputs, dataflow.effects, resources)
+
+            def body(*inputs: Tensor) -> list[Tensor]:
+                graph = current.get().context
+                return inner.call([*inputs, *(graph.constant(np.asarray(x), x.dtype) for x in inner.captures)])
+
+            outer = trace(body, [tensor.spec for tensor in dataflow.inputs], dataflow.name)
+        return ImportedFunction(outer.name, outer.graph, outer.inputs, outer.outputs, outer.effects)
 
 
 def _argument_spec(definition: Any, position: int) -> Spec:

@@ -48,6 +48,18 @@ def prune(
     done: Collection[Operation] = (),
 ) -> Function:
     """The function from `feeds` to `fetches` that also runs `targets`. Its captures are handles from `resources`."""
+    return confine(convert(graph, feeds, fetches, targets, resources, done), graph.own_paths)
+
+
+def convert(
+    graph: Graph,
+    feeds: Sequence[SymbolicTensor],
+    fetches: Sequence[SymbolicTensor],
+    targets: Sequence[Operation],
+    resources: Resources,
+    done: Collection[Operation] = (),
+) -> Function:
+    """Like `prune`, for feeds that do not come from the user, and so allow no paths."""
     plan = Plan(feeds, fetches, targets, done)
     require_supported(dict.fromkeys(step.node for step in plan.steps if step.kind is Kind.COMPUTE))
     outer = {inner: tensor for tensor, inner in getattr(graph, "captured", {}).values()}
@@ -62,8 +74,7 @@ def prune(
     scope.values = outer | dict(zip(feeds, inputs))
     with using(scope.graph):
         scope.run(plan.top, plan.results)
-    function = scope.graph.finish(inputs, [scope.values[result] for result in plan.results])
-    return confine(function, graph.own_paths)
+    return scope.graph.finish(inputs, [scope.values[result] for result in plan.results])
 
 
 def _require_fed(plan: Plan, outer: Collection[SymbolicTensor]) -> None:

@@ -49,9 +49,6 @@ class _Update:
         for name, spec in named.items():
             if name != gradient:
                 spec.with_rank(int(name == "indices"), f"`{name}`")
-        for name, handle in zip(self.inputs[: self.slots], specs):
-            if handle.contents is not None and handle.contents.dims is not None and "indices" not in named:
-                merge_shapes(handle.contents.dims, named[gradient].shape, f"the shapes of `{name}` and `{gradient}`")
 
     def __call__(self, *values: Any, **attributes: Any) -> None:
         named, gradient = self._split(values)
@@ -60,7 +57,9 @@ class _Update:
             with using(runtime()):
                 return self._update_rows(handles, named.pop("indices"), named, attributes)
         old = [variables.read(handle, dtype=named[gradient].dtype) for handle in handles]
-        self.check(*(Spec(dtypes.resource, (), x.spec) for x in old), *(x.spec for x in named.values()))
+        for name, value in zip(self.inputs, old):
+            merge_shapes(value.spec.shape, named[gradient].spec.shape, f"the shapes of `{name}` and `{gradient}`")
+        self.check(*(x.spec for x in values))
         for handle, new in zip(handles, self.rule(*old, *named.values(), **attributes), strict=True):
             variables.assign(handle, new)
 
@@ -75,9 +74,7 @@ class _Update:
                 raise invalid(
                     f"`grad` has shape {list(grad.shape)}, but {len(indices)} rows of {list(shape)} are updated."
                 )
-            outside = indices[(indices < 0) | (indices >= shape[0])]
-            if outside.size:
-                raise invalid(f"index {outside[0]} is not in [0, {shape[0]}).")
+            variables.check_scatter(cells[0].read(), indices, grad)
             remaining = np.arange(len(indices))
             while remaining.size:  # A row that is named several times is updated that often, in order.
                 rows, first = np.unique(indices[remaining], return_index=True)

@@ -160,7 +160,7 @@ def _scatter_shape(resource: Spec, indices: Spec, updates: Spec) -> None:
     _check_rows(Spec(updates.dtype, _held(resource)).shape, indices.shape, updates.shape)
 
 
-def _check_scatter(target: Array, indices: Array, updates: Array) -> None:
+def check_scatter(target: Array, indices: Array, updates: Array) -> None:
     _check_rows(target.shape, indices.shape, updates.shape)
     outside = indices[(indices < 0) | (indices >= len(target))]
     if outside.size:
@@ -171,7 +171,7 @@ def _in_place(name: str, write: Callable[[Array, Array, Array], None], **allowed
     def run(resource: Array, indices: Array, updates: Array) -> None:
         cell = cell_of(resource, updates.dtype)
         with cell.lock:
-            _check_scatter(cell.read(), indices, updates)
+            check_scatter(cell.read(), indices, updates)
             write(cell.writable(), indices, updates if updates.ndim else updates[()])
 
     return kernel(name, "resource, Tindices, dtype ->", shape=_scatter_shape, **_WRITER, **_INDEXED, **allowed)(run)
@@ -188,7 +188,7 @@ def scatter_sub(resource: Tensor, indices: Tensor, updates: Tensor) -> None:
 
 @kernel("_CombineRows", "T, Tindices, T -> T", shape=lambda target, *_, ufunc: target, differentiable=False)
 def _combine_rows(target: Array, indices: Array, updates: Array, *, ufunc: str) -> Array:
-    _check_scatter(target, indices, updates)
+    check_scatter(target, indices, updates)
     result = target.copy()
     if ufunc == "divide" and target.dtype.kind in "iu":
         if not updates.all():

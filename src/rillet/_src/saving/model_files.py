@@ -60,8 +60,8 @@ class ModelFolder:
             raise OSError(error.message) from None
         if not self.meta_graphs or not all(each.HasField("graph_def") for each in self.meta_graphs):
             raise OSError(f"{self.main} is not a SavedModel: it holds no graph.")
-        self.checkpoint = files.join(self.path, "variables", "variables")
         self._root = access.resolve(self.path or ".")
+        self.checkpoint = files.join(self._root, "variables", "variables")
 
     @property
     def own_paths(self) -> tuple[str, ...]:
