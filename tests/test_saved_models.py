@@ -190,7 +190,8 @@ def test_objects_that_save_themselves(tensorflow, tmp_path):
             twin._restore_from_tensors = lambda tensors: tensorflow.no_op()
             return []
 
-    tensorflow.saved_model.save(tensorflow.train.Checkpoint(both=Both()), tmp_path)
+    both = Both()  # Its variables are restored first, and then it overwrites them.
+    tensorflow.saved_model.save(tensorflow.train.Checkpoint(a=both.first, b=both.second, both=both), tmp_path)
     mine, theirs = (each.saved_model.load(str(tmp_path)).both for each in (tf, tensorflow))
     assert (mine.first.numpy(), mine.second.numpy()) == (theirs.first.numpy(), theirs.second.numpy()) == (30, 4)
 

@@ -74,8 +74,8 @@ class _Loader:
                 _only_trace(function).as_signature(key, self.meta_graph.signature_def.get(key))
         reader = open_checkpoint(self.folder.checkpoint) if any(map(_has_state, self.nodes)) else None
         saved = dict(self._saved_keys(reader)) if reader else {}
-        # Resources are made from variables' values, and a table's saved entries go into the table that was made.
-        for number in sorted(saved, key=lambda number: not self.nodes[number].HasField("variable")):
+        # Resources come last, since making one may read variables.
+        for number in sorted(saved, key=lambda number: self.nodes[number].HasField("resource")):
             assert reader is not None
             self._restore(reader, number, saved[number])
         for number, node in enumerate(self.nodes):
