@@ -34,7 +34,9 @@ def tensorflow_library(tf, function=None):
             with tf.GradientTape() as tape:
                 value = loss(library, weights, *batch)
             now = count.assign_add(1.0)
-            for weight, gradient, mean, variance in zip(weights, tape.gradient(value, weights), means, variances):
+            for weight, gradient, mean, variance in zip(
+                weights, tape.gradient(value, weights, unconnected_gradients="zero"), means, variances
+            ):
                 for variable, new in zip(
                     (weight, mean, variance), adam(library, weight, gradient, mean, variance, now)
                 ):
