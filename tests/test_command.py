@@ -36,6 +36,8 @@ def folder(tensorflow, tmp_path_factory):
     }
     signatures = {key: tensorflow.function(body, input_signature=specs) for key, (body, specs) in functions.items()}
     tensorflow.saved_model.save(root, folder / "model", signatures)
+    root.triple = tensorflow.function(lambda x: x * 3, input_signature=[spec([])])
+    tensorflow.saved_model.save(root, folder / "unsigned", {})
     with tensorflow.Graph().as_default() as graph:
         x = tensorflow.compat.v1.placeholder("float32", [None, 2], "x")
         tensorflow.negative(tensorflow.square(x, name="squared"), name="y")
@@ -151,6 +153,7 @@ def test_files_are_allowed_by_flag(rillet):
         ("show note.txt", "", "Expected a SavedModel, a GraphDef or a MetaGraph"),
         ("show x.npy", "", "Expected a SavedModel"),
         ("show model --tag_set train", "", "It has: [['serve']]"),
+        ("run unsigned x.npy", "", "saved with no signatures"),
         ("run model absent.npy", "", "absent.npy: No such file"),
         ("run model --signature_def nope", "", "no signature 'nope'. It has: one_row, read"),
         ("run model z=x.npy", "", "no input named 'z'. No value is given for 'x'. Expected inputs: x (float32, shape"),
@@ -185,6 +188,8 @@ def test_show(rillet):
     assert (report["supported"], report["ops"]["Mul"]) == (True, 1)
     table = rillet("show --dir model --all")
     assert "input   x  float32  [?, 2]" in table and table.endswith("All ops are supported.\n")
+    assert "No signatures" in rillet("show unsigned")
+    assert json.loads(rillet("show unsigned --json"))["ops"] == {"Const": 1, "Identity": 1, "Mul": 1}
     assert rillet("show private.pb").endswith("Unsupported ops: First, Second\n")
 
 

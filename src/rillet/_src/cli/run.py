@@ -73,6 +73,8 @@ def chosen_calls(model: Model, inputs: arrays.Inputs, options: argparse.Namespac
     key = GRAPH if options.fetch else key or model.default_key()
     if key != GRAPH:
         return [model.signature_call(key)]
+    if not options.fetch and model.meta_graph.HasField("object_graph_def"):
+        raise ValueError("This model was saved with no signatures, so only Python can call its functions.")
     if not options.fetch and (model.format != "GraphDef" or not model.last_tensors()):
         raise ValueError("This model has no signature. Name its outputs with --fetch; `rillet show` lists some.")
     return [model.graph_call(options.fetch, named)]

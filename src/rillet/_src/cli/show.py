@@ -15,7 +15,7 @@ from rillet._src.codecs.checkpoints import OBJECT_GRAPH_KEY, open_checkpoint
 from rillet._src.core.errors import OpError
 from rillet._src.core.shapes import TensorShape
 from rillet._src.graph.nodes import Operation
-from rillet._src.graph.support import Unsupported, nested_nodes
+from rillet._src.graph.support import Unsupported, nested_nodes, unchecked_nodes
 from rillet._src.saving import meta_graphs
 from rillet._src.saving.pruned_model import needed_nodes
 
@@ -34,13 +34,17 @@ def show(options: argparse.Namespace) -> None:
 
 def _report(model: Model, options: argparse.Namespace) -> dict[str, Any]:
     keys = [options.signature_def] if options.signature_def else model.signatures
-    if options.fetch or not keys:
+    saved_functions = model.meta_graph.object_graph_def.concrete_functions
+    if options.fetch or not (keys or model.meta_graph.HasField("object_graph_def")):
         calls = [model.graph_call(options.fetch or model.last_tensors()[:_OUTPUTS_LISTED])]
     else:
         calls = [model.signature_call(key) for key in keys]
     setup = needed_nodes([], meta_graphs.model_init_nodes(model.meta_graph, model.namespace))
     needed = {call.key: nested_nodes([*setup, *call.nodes]) for call in calls}
     nodes = list(dict.fromkeys(node for each in needed.values() for node in each))
+    if not calls:  # It can be used only from Python, through its functions.
+        functions = map(model.namespace.library.function, saved_functions)
+        nodes = nested_nodes(node for function in functions for node in unchecked_nodes(function))
     return {
         "path": model.path,
         "format": model.format,
@@ -108,6 +112,8 @@ def _lines(report: dict[str, Any], everything: bool) -> Iterator[str]:
     if report["all_tags"]:
         others = [",".join(tags) for tags in report["all_tags"] if tags != report["tags"]]
         yield f"Tags: {','.join(report['tags'])}" + (f" (other MetaGraphs: {'; '.join(others)})" if others else "")
+    if not report["signatures"]:
+        yield "\nNo signatures: call its functions from Python."
     for key, signature in report["signatures"].items():
         lacks = f" (unsupported: {', '.join(signature['unsupported_ops'])})" if signature["unsupported_ops"] else ""
         yield f"\nSignature {key}{lacks}"
