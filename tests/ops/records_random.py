@@ -15,6 +15,7 @@ SHAPE = np.array([3, 7], np.int32)
 def draws(*start, dtypes=FLOATS, **attrs):
     shapes = [SHAPE, np.zeros(0, np.int32), np.array([0, 2], np.int64)]
     calls = [Call([5, 41], *start, dtype=dtype, **attrs) for dtype in dtypes]
+    calls += [Call([33_001], *start, dtype=dtype, **attrs) for dtype in dtypes[:2]]
     return calls + [Call(shape, *start, dtype=dtypes[0], **attrs) for shape in shapes]
 
 

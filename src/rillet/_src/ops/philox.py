@@ -1,7 +1,7 @@
 """The Philox 4x32-10 generator (Salmon et al., 2011), and TensorFlow's ways of turning its bits into numbers.
 
-All is written once, over Python's operators. Eager calls run it on arrays. In a graph it becomes elementwise core ops,
-so a dropout mask fuses with its consumer. A 32-bit word is held in a uint64, where products do not overflow.
+All is written once, over Python's operators. Eager calls run it on arrays. In a graph it becomes core ops,
+so dropout compiles. A 32-bit word is held in a uint64, where products do not overflow.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ Word: TypeAlias = Any  # A Python int, a uint64 array or a `TensorWord`.
 
 WORD = 0xFFFFFFFF
 RESERVED = 256  # Blocks that a stateful generator sets aside for each number, whether used or not.
+_PART = 1 << 15
 _FRACTION_BITS = {dtypes.bfloat16: 7, dtypes.float16: 10, dtypes.float32: 23, dtypes.float64: 52}
 
 
@@ -72,6 +73,22 @@ class Draw:
     def __init__(self, key: Word, low: Word, high: Word, size: Any) -> None:
         self.key, self.low, self.high, self.size = key, low, high, size
 
+    @property
+    def _counter(self) -> int:
+        return (self.high << 64) + self.low
+
+    def in_parts(self, kind: str, dtype: DType, *bounds: Array) -> Array:
+        """The result of the method `kind`, worked out in parts whose temporaries stay in the cache."""
+        if self.size <= _PART:
+            return getattr(self, kind)(dtype, *bounds)
+        result = np.empty(self.size, dtype.numpy)
+        for start in range(0, self.size, _PART):
+            skipped = start * RESERVED // 4 if kind == "truncated_normal" else start // _per_block(dtype)
+            high, low = divmod((self._counter + skipped) % 2**128, 2**64)
+            part = Draw(self.key, low, high, min(_PART, self.size - start))
+            result[start : start + _PART] = getattr(part, kind)(dtype, *bounds)
+        return result
+
     def _block_numbers(self, per_block: int) -> Word:
         return np.arange(-(-self.size // per_block), dtype=np.uint64)
 
@@ -91,6 +108,9 @@ class Draw:
         return getattr(np, name.lower())(*operands)
 
     def _words(self, numbers: Word) -> tuple[Word, ...]:
+        if type(numbers) is np.ndarray and len(numbers) == 1:  # Python's ints are ten times quicker for one block.
+            high, low = divmod((self._counter + int(numbers[0])) % 2**128, 2**64)
+            return tuple(np.array(block(self.key, low, high), np.uint64)[:, None])
         low = numbers + self.low
         carry = ((low ^ self.low) & self.low) >> 63
         return block(self.key, low, carry + self.high)
@@ -150,20 +170,17 @@ class Draw:
 
 
 class TensorDraw(Draw):
-    """The same numbers as tensors. Each element works out its own block, so that nothing stands in fusion's way."""
+    """The same numbers as tensors."""
 
     def _block_numbers(self, per_block: int) -> Word:
         zero, one = (convert_to_tensor(number, dtypes.int64) for number in (0, 1))
-        self._positions = self._word(_op("Range")(zero, self.size, one))
-        return self._positions >> (per_block // 2)
+        return self._word(_op("Range")(zero, (self.size + (per_block - 1)) // per_block, one))
 
     def _interleave(self, lanes: Sequence[Any]) -> Any:
         words = isinstance(lanes[0], TensorWord)
-        choices, bit = [lane.tensor if words else lane for lane in lanes], 1
-        while len(choices) > 1:
-            odd = self._cast(self._positions & bit, dtypes.bool_)
-            choices, bit = [_op("SelectV2")(odd, b, a) for a, b in zip(choices[::2], choices[1::2])], 2 * bit
-        return TensorWord(choices[0]) if words else choices[0]
+        blocks = _op("Pack")([lane.tensor if words else lane for lane in lanes], axis=1)
+        flat = _op("Reshape")(blocks, [-1])[: self.size]
+        return TensorWord(flat) if words else flat
 
     def _cast(self, value: Any, dtype: DType) -> Any:
         tensor = value.tensor if isinstance(value, TensorWord) else value
@@ -177,4 +194,4 @@ class TensorDraw(Draw):
 
 
 def _per_block(dtype: DType) -> int:
-    return 2 if dtype is dtypes.float64 else 4
+    return 2 if dtype is dtypes.float64 or dtype in (dtypes.int64, dtypes.uint64) else 4

@@ -56,7 +56,7 @@ def _filled(draw: philox.Draw, kind: str, dtype: DType, sizes: Shape, *bounds: A
     if bounds and draw.size and bounds[0] >= bounds[1]:
         raise invalid(f"minval must be less than maxval, but they are {bounds[0]} and {bounds[1]}.")
     try:
-        return getattr(draw, kind)(dtype, *(bound.reshape(1) for bound in bounds)).reshape(sizes)
+        return draw.in_parts(kind, dtype, *(bound.reshape(1) for bound in bounds)).reshape(sizes)
     except (MemoryError, ValueError):
         raise ResourceExhaustedError.of(f"a tensor of shape {list(sizes)} is too large.") from None
 
