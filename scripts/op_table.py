@@ -11,6 +11,7 @@ from rillet._src.core.op import REGISTRY, Op
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 # The compiler settles these itself, and no code runs for them.
 FREE = {"Const", "Placeholder", "NoOp", "Identity", "IdentityN", "StopGradient", "Shape", "Size", "Rank"}
+FREE |= {"PartitionedCall", "StatefulPartitionedCall"}
 INTRODUCTION = """\
 # Supported ops
 

@@ -107,3 +107,21 @@ def test_a_forked_child_has_its_own_stream():
     os.waitpid(child, 0)
     assert len(theirs) == len(numbers)
     assert theirs != numbers
+
+
+def test_unseeded_draws_in_a_function_never_repeat():
+    draw = rillet.function(lambda: [rillet.random.uniform([4]), rillet.random.uniform([4])])
+    assert len({numbers.numpy().tobytes() for numbers in [*draw(), *draw()]}) == 4
+
+
+def test_each_session_starts_a_seeded_op_afresh(tensorflow):
+    def program(tf):
+        results = []
+        with tf.Graph().as_default():
+            numbers = tf.random.normal([3], seed=4)
+            for _ in range(2):
+                with tf.compat.v1.Session() as session:
+                    results += [session.run(numbers), session.run(numbers)]
+        return results
+
+    assert_same(program, tensorflow)

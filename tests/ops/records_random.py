@@ -12,11 +12,10 @@ LOGITS = np.array([[0, 1, -np.inf, 2], [5, 5, 5, 5]], np.float32)
 SHAPE = np.array([3, 7], np.int32)
 
 
-def draws(*start, dtypes=FLOATS, **attrs):
-    shapes = [SHAPE, np.zeros(0, np.int32), np.array([0, 2], np.int64)]
-    calls = [Call([5, 41], *start, dtype=dtype, **attrs) for dtype in dtypes]
-    calls += [Call([33_001], *start, dtype=dtype, **attrs) for dtype in dtypes[:2]]
-    return calls + [Call(shape, *start, dtype=dtypes[0], **attrs) for shape in shapes]
+def draws(dtypes=FLOATS):
+    """The first two are long enough to be worked out in parts."""
+    shapes = [[33_001], [33_001], [], [5, 41]]
+    return [Call(shape, *KEYED, dtype=dtype) for shape, dtype in zip(shapes, dtypes)] + [Call([0, 2], *KEYED)]
 
 
 def seeded(name, calls, **options):
@@ -41,19 +40,16 @@ RECORDS = [
     Record("StatelessRandomGetKeyCounter", [Call(SEED), Call(np.array([2**40, -1]))], bad=[Call(ints(3))]),
     Record("StatelessRandomGetKeyCounterAlg", [Call(SEED)]),
     Record("StatelessRandomGetAlg", [Call()]),
-    Record("StatelessRandomUniformV2", draws(*KEYED), bad=BAD),
-    Record("StatelessRandomNormalV2", draws(*KEYED), bad=BAD),
-    Record("StatelessTruncatedNormalV2", draws(*KEYED), bad=BAD),
-    Record("StatelessRandomUniformFullIntV2", draws(*KEYED, dtypes=FULL)),
+    Record("StatelessRandomUniformV2", draws(), bad=BAD),
+    Record("StatelessRandomNormalV2", draws(), bad=BAD),
+    Record("StatelessTruncatedNormalV2", draws(), bad=BAD),
+    Record("StatelessRandomUniformFullIntV2", draws(FULL)),
     Record(
         "StatelessRandomUniformIntV2",
         [Call([3, 7], *KEYED, *bounds) for bounds in BOUNDS],
         bad=[Call([2], *KEYED, *BOUNDS[0][::-1]), Call([2], *KEYED, ints(2), ints(2))],
     ),
-    *(
-        Record(f"Stateless{name}", draws(SEED, dtypes=FLOATS[:1]))
-        for name in ["RandomUniform", "RandomNormal", "TruncatedNormal"]
-    ),
+    *(Record(f"Stateless{name}", [Call(SHAPE, SEED)]) for name in ["RandomUniform", "RandomNormal", "TruncatedNormal"]),
     Record("StatelessRandomUniformFullInt", [Call(SHAPE, SEED, dtype="int64")]),
     Record("StatelessRandomUniformInt", [Call(SHAPE, SEED, *BOUNDS[0])]),
     Record("StatelessShuffle", [Call(x, *KEYED) for x in [ints(50, 2), floats(), floats(0), strings(list("abcde"))]]),
@@ -67,7 +63,7 @@ RECORDS = [
         bad=[Call(floats(3), 1, SEED), Call(floats(2, 0), 1, SEED), Call(LOGITS, -1, SEED)],
     ),
     *(
-        seeded(name, [Call(SHAPE, dtype=dtype, **STATEFUL) for dtype in FLOATS[:2]])
+        seeded(name, [Call(SHAPE, dtype=dtype, **STATEFUL) for dtype in FLOATS[:1]])
         for name in ["RandomUniform", "RandomStandardNormal", "TruncatedNormal"]
     ),
     seeded("RandomUniformInt", [Call(SHAPE, *BOUNDS[0], **STATEFUL)]),

@@ -293,6 +293,11 @@ RECORDS = [
     on_ragged("strings.ngrams", [Call(FLAT, 2), Call(WORDS, 2, pad_values="_")]),
     on_ragged("strings.reduce_join", [Call(FLAT, -1, separator="_"), Call(FLAT, 1, True), Call(FLAT)]),
     on_ragged("strings.bytes_split", [Call(FLAT)]),
+    Record("compat.v1.string_split", [Call(FLAT), Call(FLAT, ";,", False, result_type="RaggedTensor")]),
+    Record("compat.v1.reduce_join", [Call(WORDS, reduction_indices=1, keep_dims=True)]),
+    Record("compat.v1.substr", [Call(ONE, 4, 1, None, "UTF8_CHAR")]),
+    Record("compat.v1.string_to_number", [Call(string_tensor=strings("2"))]),
+    Record("compat.v1.decode_csv", [Call(CSV, [[0], [0.0], ["-"]], ",", True, None, "NA")]),
     Record("io.decode_raw", [Call(ONE, "uint8"), Call(FLAT, "uint8", fixed_length=2)]),
     Record("io.decode_csv", [Call(CSV, [[0], [0.0], ["-"]], na_value="NA")]),
 ]

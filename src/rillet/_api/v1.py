@@ -47,8 +47,38 @@ from rillet._src.graph.scopes import (
     reset_default_graph,
 )
 from rillet._src.graph.scopes import disable_eager_execution as disable_v2_behavior
+from rillet._src.ops import decoding as _decoding
+from rillet._src.ops import features as _features
 from rillet._src.ops import joining as _joining
+from rillet._src.ops import printing as _printing
+from rillet._src.ops import ragged_strings as _strings
+from rillet._src.ops import random_sampling as _sampling
 from rillet._src.ops import shaping as _shaping
+from rillet._src.ops import sparse as _sparse
+from rillet._src.ops.decoding import decode_compressed, parse_tensor, serialize_tensor
+from rillet._src.ops.features import (
+    FixedLenFeature,
+    FixedLenSequenceFeature,
+    SparseFeature,
+    VarLenFeature,
+    parse_single_sequence_example,
+)
+from rillet._src.ops.ragged_strings import join as string_join
+from rillet._src.ops.ragged_strings import regex_replace
+from rillet._src.ops.ragged_strings import strip as string_strip
+from rillet._src.ops.ragged_strings import to_hash_bucket_fast as string_to_hash_bucket_fast
+from rillet._src.ops.ragged_strings import to_hash_bucket_strong as string_to_hash_bucket_strong
+from rillet._src.ops.random_seeds import get_seed
+from rillet._src.ops.sparse import fill_empty_rows as sparse_fill_empty_rows
+from rillet._src.ops.sparse import reorder as sparse_reorder
+from rillet._src.ops.sparse import reshape as sparse_reshape
+from rillet._src.ops.sparse import retain as sparse_retain
+from rillet._src.ops.sparse import sparse_dense_matmul as sparse_tensor_dense_matmul
+from rillet._src.ops.sparse import to_dense as sparse_tensor_to_dense
+from rillet._src.ops.sparse import to_indicator as sparse_to_indicator
+from rillet._src.ops.sparse import transpose as sparse_transpose
+from rillet._src.ops.strings import decode_base64, encode_base64
+from rillet._src.ops.texts_v1 import convert_to_tensor_or_sparse_tensor, sparse_to_dense, string_split
 from rillet._src.runtime.feeding import SparseTensorValue
 from rillet._src.runtime.session import InteractiveSession, Session, get_default_session
 from rillet._src.runtime.wrapping import wrap_function
@@ -95,3 +125,22 @@ gradients: _Function = _legacy.older(
     "ys xs grad_ys name colocate_gradients_with_ops= gate_gradients aggregation_method stop_gradients "
     "unconnected_gradients",
 )
+Print: _Function = _legacy.older(_printing.print_through, "input_=input data message first_n summarize name")
+decode_csv: _Function = _legacy.older(
+    _decoding.decode_csv, "records record_defaults field_delim use_quote_delim name na_value select_cols"
+)
+decode_raw: _Function = _legacy.older(_decoding.decode_raw, "input_bytes out_type little_endian name bytes=input_bytes")
+multinomial: _Function = _legacy.older(_sampling.categorical, "logits num_samples seed name output_dtype=dtype")
+parse_example: _Function = _legacy.older(_features.parse_example, "serialized features name example_names")
+parse_single_example: _Function = _legacy.older(
+    _features.parse_single_example, "serialized features name example_names"
+)
+reduce_join: _Function = _legacy.older(
+    _strings.reduce_join, "inputs axis keep_dims=keepdims separator name reduction_indices=axis keepdims"
+)
+sparse_concat: _Function = _legacy.older(
+    _sparse.concat,
+    "axis sp_inputs name expand_nonconcat_dim=expand_nonconcat_dims concat_dim=axis expand_nonconcat_dims",
+)
+string_to_number: _Function = _legacy.older(_strings.to_number, "string_tensor=input out_type name input")
+substr: _Function = _legacy.older(_strings.substr, "input pos len name unit")

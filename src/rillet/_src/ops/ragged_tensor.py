@@ -408,6 +408,8 @@ def map_flat_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def _operator(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[RaggedTensor, Any], Any]:
     def apply(self: RaggedTensor, other: Any) -> Any:
+        if other is None:
+            return NotImplemented
         if not isinstance(other, RaggedTensor):
             other = convert_to_tensor(other, dtype_hint=self.dtype)
             if len(other.shape) >= len(self.flat_values.shape):

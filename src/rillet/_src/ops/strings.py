@@ -48,7 +48,7 @@ def split_on_any(input: Array, delimiter: Array, *, skip_empty: bool = True) -> 
         return _sparse_tokens(rows.lengths_of(texts), _BYTES.take(np.frombuffer(b"".join(texts), np.uint8)))
     first = delimiters[:1]
     table = bytes.maketrans(delimiters, first * len(delimiters))
-    lists = [text.translate(table).split(first) if text else [] for text in texts]
+    lists: list[list[bytes]] = [text.translate(table).split(first) if text else [] for text in texts]
     return _sparse_lists([list(filter(None, tokens)) for tokens in lists] if skip_empty else lists)
 
 
