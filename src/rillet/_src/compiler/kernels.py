@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from rillet._src.compiler.symbols import Atom, Integer, atoms_in, coefficient, loop_index, loops_of
 from rillet._src.core import dtypes
@@ -120,21 +120,28 @@ class Reduction:
     operands: list[Expr]
 
 
+class Store(NamedTuple):
+    target: Expr  # The load that would read the element.
+    value: Expr
+    accumulate: bool = False  # Adds to the element rather than replacing it.
+
+
 @dataclass(eq=False)
 class Kernel:
-    """For each point of `loops`, writes `value` to the element that the load `target` reads."""
+    """For each point of `loops`, evaluates the reduction, then the values of all stores, then stores them."""
 
     loops: list[Loop]
-    target: Expr
-    value: Expr
+    stores: list[Store]
     reduction: Reduction | None = None
-    accumulate: bool = False  # Adds to the element rather than replacing it.
     ordered: frozenset[Atom] = frozenset()  # Loops whose points may write one element, so they run in order.
     is_copy: bool = False  # Of one whole buffer to another.
     nodes: tuple[str, ...] = ()  # The names of those that it computes.
 
     def expressions(self) -> list[Expr]:
-        return parts([self.target, self.value, *(self.reduction.operands if self.reduction else ())])
+        return parts([*self.results(), *(self.reduction.operands if self.reduction else ())])
+
+    def results(self) -> list[Expr]:
+        return [expr for store in self.stores for expr in (store.target, store.value)]
 
     def merge_loops(self) -> None:
         """Joins neighbouring loops that every index walks as one. The outer one's index is then always 0."""
@@ -160,7 +167,9 @@ def merge_loops(loops: list[Loop], indices: list[Integer], ordered: frozenset[At
 
 def copy_kernel(source: Buffer, target: Buffer) -> Kernel:
     index = loop_index("i", target.count)
-    return Kernel([Loop(index, target.count)], load(target, index.poly), load(source, index.poly), is_copy=True)
+    return Kernel(
+        [Loop(index, target.count)], [Store(load(target, index.poly), load(source, index.poly))], is_copy=True
+    )
 
 
 @dataclass(eq=False)

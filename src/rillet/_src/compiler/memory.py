@@ -34,21 +34,21 @@ def remove_copies(region: Region) -> None:
             remove_copies(inner)
         for buffer in {*buffers_of([step]), *([step.flag.actual] if isinstance(step, Control) else ())}:
             uses[buffer].append(at)
-        for buffer in {kernel.target.buffer.actual for kernel in kernels_in([step])}:
+        for buffer in {store.target.buffer.actual for kernel in kernels_in([step]) for store in kernel.stores}:
             writes[buffer].append(at)
         if can_fail([step]):
             last_fallible = at
     for at, step in enumerate(region.steps):
-        if not (isinstance(step, Kernel) and step.is_copy):
+        if not (copied := _copied(step)):
             continue
-        source, target = step.value.buffer.actual, step.target.buffer.actual
+        source, target = copied
         if source is target or source.kind != "temporary" or source.owner is not region or not writes[source]:
             continue
         first = writes[source][0]
         between = uses[target][bisect_left(uses[target], first) : bisect_left(uses[target], at)]
         overwritten = writes[target][bisect_right(writes[target], at) :]
         if (
-            (not between or (between == [first] and _reads_in_place(region.steps[first], target)))
+            (not between or (between == [first] and _reads_in_place(region.steps[first], source, target)))
             and writes[source][-1] < at
             and (not overwritten or uses[source][-1] < overwritten[0])
             and (target.kind != "state" or first > last_fallible)
@@ -56,20 +56,24 @@ def remove_copies(region: Region) -> None:
             source.merged_into = target
             uses[target] = sorted({*uses[target], *uses[source]})
             writes[target] = sorted({*writes[target], *writes[source]} - {at})
-    region.steps = [step for step in region.steps if not _is_idle(step)]
+    region.steps = [step for step in region.steps if len(set(_copied(step))) != 1]
 
 
-def _is_idle(step: Step) -> bool:
-    return isinstance(step, Kernel) and step.is_copy and step.value.buffer.actual is step.target.buffer.actual
+def _copied(step: Step) -> tuple[Buffer, ...]:
+    """The source and the target, if the step is a copy."""
+    is_copy = isinstance(step, Kernel) and step.is_copy
+    return tuple(expr.buffer.actual for expr in reversed(step.results())) if is_copy else ()  # type: ignore[union-attr]
 
 
-def _reads_in_place(step: Step, buffer: Buffer) -> bool:
-    """Whether a step reads from `buffer` only the very element that it is about to write."""
+def _reads_in_place(step: Step, source: Buffer, target: Buffer) -> bool:
+    """Whether a step reads from `target` only where it is about to write to `source`."""
     if not isinstance(step, Kernel) or step.ordered:
         return False
     reduced = parts(step.reduction.operands) if step.reduction else []
-    own = [expr for expr in step.expressions() if expr.op == "load" and expr.buffer.actual is buffer]
-    return all(expr.detail == step.target.detail and expr not in reduced for expr in own)
+    own = [expr for expr in step.expressions() if expr.op == "load" and expr.buffer.actual is target]
+    written = [store.target.detail for store in step.stores if store.target.buffer.actual is source]
+    is_written = any(store.target.buffer.actual is target for store in step.stores)
+    return not is_written and all([expr.detail] == written and expr not in reduced for expr in own)
 
 
 def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, list[int]]:

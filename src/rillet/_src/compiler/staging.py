@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from rillet._src.compiler import fusion
 from rillet._src.compiler.kernels import Buffer, Region
+from rillet._src.compiler.scheduling import schedule
 from rillet._src.compiler.segments import Input, Instruction, Segment, Stage
 from rillet._src.compiler.slots import Call, Slot, When
 from rillet._src.compiler.specialisation import Specialiser
@@ -146,5 +146,5 @@ def _program(specialiser: Specialiser, exported: Sequence[Slot]) -> Program:
         buffer = variables.initial[register].buffer
         buffer.kind, buffer.owner, buffer.varies_in = "state", main, main
         results.append((value, buffer))
-    fusion.schedule(main, results, specialiser.checks)
+    schedule(main, results, specialiser.checks)
     return Program(main, outputs)

@@ -132,7 +132,7 @@ class Piece(NamedTuple):
     """Each element of `value`, written to the index `place(index, read)` of a larger value."""
 
     value: Value
-    place: Callable[[Index, Read], Sequence[Integer]]
+    place: Callable[[Index, Any], Sequence[Integer]]
     reads: tuple[Value, ...] = ()  # What `place` reads.
     accumulate: bool = False
     ordered: Sequence[int] = ()  # Axes along which two elements may go to one place.

@@ -165,7 +165,7 @@ def _describe(kernel: Kernel, tiles: tiling.Tiling | None) -> str:
         return "x".join(repr(loop.extent) for loop in loops) or "1"
 
     if kernel.reduction is None:
-        kind = "copy" if kernel.value.op == "load" else "fill" if kernel.value.op == "constant" else "map"
+        kind = {"load": "copy", "constant": "fill"}.get(kernel.stores[0].value.op, "map")
         return f"{kind} {extents(kernel.loops)}"
     what = f"{extents(kernel.loops)} over {extents(kernel.reduction.loops)}"
     return f"{'dot ' * tiles.dot}product {what} in {tiles.rows}x{tiles.columns} tiles" if tiles else f"reduce {what}"

@@ -9,7 +9,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rillet._src.backends.cpu.emitter import Emitter
-from rillet._src.backends.cpu.loops import Work, cost_of, narrowed, nest, round_up, store_result, typical, vectors
+from rillet._src.backends.cpu.loops import (
+    Work,
+    cost_of,
+    hoist_results,
+    narrowed,
+    nest,
+    round_up,
+    store_result,
+    typical,
+    vectors,
+)
 from rillet._src.backends.cpu.tiling import Tiling, stride
 from rillet._src.backends.llvm import scalars
 from rillet._src.backends.llvm.builder import Val
@@ -64,7 +74,7 @@ class _Contraction:
                 row_block * block, e.b.smaller(row_block * block + block, e.size(self.row_count)), panel * t.columns
             )
         results = product([loop.extent for loop in self.kernel.loops])
-        finish = cost_of(parts([self.kernel.target, self.kernel.value]), None, 0)
+        finish = cost_of(parts(self.kernel.results()), None, 0)
         return Work(
             product(extents),
             results * (self.depth + finish) // min(t.lanes, typical(self.depth if t.dot else self.column_count)),
@@ -103,8 +113,7 @@ class _Contraction:
         e, b, t, kernel = self.e, self.e.b, self.tiling, self.kernel
         lanes = narrowed(t.lanes, t.columns) if t.column_loop else 0
         moving = [loop.index for loop in (t.row_loop, t.column_loop) if loop]
-        memo = e.hoist([kernel.value], moving)
-        e.hoist_index(kernel.target.detail, moving, memo)
+        memo = hoist_results(e, kernel, moving)
         is_whole = type(self.column_count) is int and self.column_count % t.columns == 0
         width = t.columns if is_whole else b.smaller(e.size(self.column_count) - column, t.columns)
         with b.loop(0, width, lanes or 1) as across:
@@ -112,7 +121,7 @@ class _Contraction:
             is_full = type(self.column_count) is int and lanes and self.column_count % lanes == t.columns % lanes == 0
             if t.column_loop:
                 e.vectorise(t.column_loop.index, lanes, None if is_full else width - across.index)
-            memo |= e.hoist([kernel.value], [t.row_loop.index] if t.row_loop else [])
+            memo |= e.hoist([store.value for store in kernel.stores], [t.row_loop.index] if t.row_loop else [])
             with b.loop(start, stop) as down:
                 self._bind(t.row_loop, down.index)
                 offset = (

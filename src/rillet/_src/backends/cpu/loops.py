@@ -9,7 +9,7 @@ from rillet._src.backends.cpu.emitter import Emitter, is_shuffled
 from rillet._src.backends.llvm import scalars
 from rillet._src.backends.llvm.builder import Val
 from rillet._src.compiler.kernels import Expr, Kernel, Loop, Reduction, identity_of, parts
-from rillet._src.compiler.symbols import Integer, coefficient
+from rillet._src.compiler.symbols import Atom, Integer, coefficient
 from rillet._src.core.specs import ceil_div, product
 
 _CHUNK = 1024  # Elements of the vector loop in one work item.
@@ -79,11 +79,17 @@ def vectors(e: Emitter, loop: Loop, lanes: int, start: Any, stop: Any, body: Cal
 
 
 def store_result(e: Emitter, kernel: Kernel, memo: dict[Any, Any]) -> None:
-    value = e.value(kernel.value, memo)
-    if kernel.accumulate:
-        dtype = kernel.target.dtype
-        value = scalars.operate("AddV2", dtype, dtype, e.load(kernel.target, memo, pure=False), value)
-    e.store(kernel.target, value, memo)
+    for (target, _, accumulate), value in zip(kernel.stores, [e.value(store.value, memo) for store in kernel.stores]):
+        if accumulate:
+            value = scalars.operate("AddV2", target.dtype, target.dtype, e.load(target, memo, pure=False), value)
+        e.store(target, value, memo)
+
+
+def hoist_results(e: Emitter, kernel: Kernel, loops: Sequence[Atom]) -> dict[Any, Any]:
+    memo = e.hoist([store.value for store in kernel.stores], loops)
+    for store in kernel.stores:
+        e.hoist_index(store.target.detail, loops, memo)
+    return memo
 
 
 def nest(
@@ -108,7 +114,7 @@ class _LoopNest:
         self.e, self.kernel = e, kernel
         self.reduced = kernel.reduction.loops if kernel.reduction else []
         self.operand = parts(kernel.reduction.operands) if kernel.reduction else []
-        self.outer = parts([kernel.target, kernel.value])
+        self.outer = parts(kernel.results())
         self.width = e.target.vector_bits // 32
         candidates = [loop for loop in [*kernel.loops, *self.reduced] if loop.index not in kernel.ordered]
         self.vector = min([*reversed(candidates), None], key=self._cost_per_point)
@@ -137,9 +143,8 @@ class _LoopNest:
     def _transposed(self, vector: Loop) -> tuple[Loop | None, list[Expr]]:
         """Loads that would be gathers, and the loop along which they are contiguous, if square tiles can serve."""
         kernel = self.kernel
-        if (
-            not (kernel.reduction or kernel.ordered or typical(vector.extent) < 8)
-            and coefficient(kernel.target.detail, vector.index) == 1
+        if not (kernel.reduction or kernel.ordered or typical(vector.extent) < 8) and all(
+            coefficient(store.target.detail, vector.index) == 1 for store in kernel.stores
         ):
             loads = [x for x in self.outer if x.op == "load" and not is_shuffled(coefficient(x.detail, vector.index))]
             for loop in reversed(kernel.loops):
@@ -189,9 +194,8 @@ class _LoopNest:
 
     def _hoist(self, loops: Sequence[Loop]) -> dict[Any, Any]:
         kernel, indices = self.kernel, [loop.index for loop in loops]
-        memo = self.e.hoist([kernel.value, *(kernel.reduction.operands if kernel.reduction else ())], indices)
-        self.e.hoist_index(kernel.target.detail, indices, memo)
-        return memo
+        self.e.hoist(kernel.reduction.operands if kernel.reduction else [], indices)
+        return hoist_results(self.e, kernel, indices)
 
     def _row(self, inner: Sequence[Loop], start: Any, stop: Any) -> list[Val]:
         assert self.vector

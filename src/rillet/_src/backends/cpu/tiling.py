@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rillet._src.backends.cpu.emitter import is_shuffled
 from rillet._src.backends.cpu.loops import round_up, typical
 from rillet._src.backends.cpu.target import Target
-from rillet._src.compiler.kernels import Buffer, Expr, Kernel, Loop, Region, load, merge_loops
+from rillet._src.compiler.kernels import Buffer, Expr, Kernel, Loop, Region, Store, load, merge_loops
 from rillet._src.compiler.symbols import Integer, coefficient, extent, is_constant, loop_index
 from rillet._src.core.specs import ceil_div, product
 
@@ -134,7 +134,7 @@ def _pack(kernel: Kernel, tiling: Tiling, region: Region) -> list[Kernel]:
     if tiling.dot or column is None:
         buffer = Buffer(source.dtype, count, region)
         kernel.reduction.operands[1] = load(buffer, within)
-        steps = [Kernel(others, load(buffer, within), source)]
+        steps = [Kernel(others, [Store(load(buffer, within), source)])]
     else:
         buffer = Buffer(source.dtype, extent(ceil_div(column.extent, width)) * width * count, region)
         # This index is right at the start of each panel.
@@ -148,7 +148,10 @@ def _pack(kernel: Kernel, tiling: Tiling, region: Region) -> list[Kernel]:
             index = source.detail + step * (at * width + lane.poly - column.index.poly)
             if panels != 0 and lanes != 0:
                 steps.append(
-                    Kernel(loops, load(buffer, (at * count + within) * width + lane.poly), load(source.buffer, index))
+                    Kernel(
+                        loops,
+                        [Store(load(buffer, (at * count + within) * width + lane.poly), load(source.buffer, index))],
+                    )
                 )
     for packing in steps:
         packing.nodes = kernel.nodes[:1]
