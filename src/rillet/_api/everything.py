@@ -1,5 +1,6 @@
 from rillet._api.arrays import *
 from rillet._api.basics import *
+from rillet._api.data import *
 from rillet._api.files import *
 from rillet._api.functions import *
 from rillet._api.graphs import *

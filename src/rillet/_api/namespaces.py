@@ -5,6 +5,7 @@ from rillet import (
     bitwise,
     compat,
     config,
+    data,
     debugging,
     dtypes,
     errors,

@@ -1,5 +1,6 @@
 """Reading files, and parsing and decoding what they hold."""
 
+from rillet._src.codecs.records import TFRecordOptions, TFRecordWriter
 from rillet._src.ops.decoding import decode_compressed, decode_csv, decode_raw, parse_tensor, serialize_tensor
 from rillet._src.ops.features import (
     FixedLenFeature,

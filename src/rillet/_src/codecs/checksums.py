@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 _MASK_OFFSET = 0xA282EAD8
 
@@ -14,4 +17,15 @@ def masked_crc(*chunks: Any) -> int:
     crc = 0
     for chunk in chunks:
         crc = google_crc32c.extend(crc, chunk)
+    return _masked(crc)
+
+
+def masked_crcs(items: Sequence[bytes]) -> Any:
+    """The checksum of each item, in an array."""
+    import google_crc32c
+
+    return _masked(np.fromiter(map(google_crc32c.value, items), np.int64, len(items)))
+
+
+def _masked(crc: Any) -> Any:
     return ((crc >> 15 | crc << 17) + _MASK_OFFSET) & 0xFFFFFFFF

@@ -1,0 +1,1 @@
+from rillet._src.data.iterators import OptionalSpec

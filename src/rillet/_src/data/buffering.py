@@ -1,0 +1,160 @@
+"""Streams that keep elements for later: caches, and prefetching in a thread."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+import time
+import weakref
+from typing import Any
+
+from rillet._src import files
+from rillet._src.codecs import records
+from rillet._src.data import state
+from rillet._src.data.blocks import SMALL, Block, row_bytes, stacked
+from rillet._src.data.stream import AUTOTUNE, Stream, check_least, same_count
+
+_WORTH_A_THREAD = 1e-3  # Seconds for an element. Handing over Python's lock costs more than cheaper ones do.
+_AUTOMATIC_BUFFER = 4
+
+
+def _compacted(block: Block) -> Block:
+    arrays = [stacked(column) if row_bytes(column) <= SMALL else None for column in block.columns]
+    return Block([column if array is None else array for column, array in zip(block.columns, arrays)], block.size)
+
+
+class Cache(Stream):
+    """The first pass that reaches the end leaves its elements for the others."""
+
+    saved: Any = ("source", "blocks", "position")
+    opens_inputs = False
+    count = staticmethod(same_count)
+
+    def start(self, *arguments: Any) -> None:
+        self.whole: Block | None = self.plan.shared.get("block")
+        self.source = None if self.plan.shared else self.reopen(None)
+        self.blocks: list[Block] = []
+        self.position = 0
+
+    def settle(self) -> None:
+        if self.source is None:
+            self.blocks = [self.whole] if self.whole else []
+
+    def resume(self) -> None:
+        if self.source is None:
+            self.whole = self.plan.shared["block"] = _compacted(Block.join(self.blocks)) if self.blocks else None
+            self.blocks = []
+
+    def produce(self, wanted: int) -> Block | None:
+        if self.source is None:
+            block = self.whole and self.whole.part(self.position, self.position + wanted)
+        elif block := self.source.read(wanted):
+            self.blocks.append(block)
+        self.position += block.size if block else 0
+        if self.source and (block is None or (self.position == self.plan.cardinality and self.source.plan.pure)):
+            self.source = None
+            self.resume()
+        return block
+
+
+class FileCache(Stream):
+    """Keeps blocks in a file of records, which counts only once the index beside it says how many they are."""
+
+    saved = ("position",)
+    opens_inputs = False
+    count = staticmethod(same_count)
+
+    def start(self, *arguments: Any) -> None:
+        prefix = files.as_path(arguments[0])
+        self.path, self.index, self.position = f"{prefix}.rillet-data", f"{prefix}.rillet-index", 0
+        self.blocks = self._cached() if files.exists(self.index) else self._written()
+        self.wanted = 1
+
+    def _cached(self) -> Any:
+        for chunk in records.read_records(self.path):
+            yield from (state.load(record, self, is_block=True) for record in chunk)
+
+    def _written(self) -> Any:
+        source, count = self.reopen(None), 0
+        with records.TFRecordWriter(self.path) as writer:
+            while block := source.read(self.wanted):
+                writer.write(state.dump(_compacted(block)))
+                count += block.size
+                yield block
+        files.write_bytes(self.index, b"%d\n" % count)
+
+    def resume(self) -> None:
+        behind = self.position - (self.ready.size if self.ready else 0)
+        self.position, self.ready = 0, None
+        while behind and (block := self.read(behind)):
+            behind -= block.size
+
+    def produce(self, wanted: int) -> Block | None:
+        self.wanted = wanted
+        block = next(self.blocks, None)
+        self.position += block.size if block else 0
+        return block
+
+
+class Prefetch(Stream):
+    """Passes on cheap elements as they are. For costly ones, a thread runs whenever the buffer has room."""
+
+    saved = ("buffer",)
+
+    @staticmethod
+    def count(counts: list[int], *arguments: Any) -> int:
+        check_least(AUTOTUNE, buffer_size=arguments[0])
+        return counts[0]
+
+    def start(self, *arguments: Any) -> None:
+        self.size = _AUTOMATIC_BUFFER if arguments[0] == AUTOTUNE else arguments[0]
+        self.buffer: list[Any] = []  # Blocks of one element, errors, and `None` for the end.
+        self.changed = threading.Condition()
+        self.slow_reads, self.running, self.paused = 0, False, False
+
+    def settle(self) -> None:
+        with self.changed:
+            self.paused = True
+            self.changed.wait_for(lambda: not self.running)
+            self.paused = False
+
+    def fetch(self) -> bool:
+        """Adds to the buffer, and tells whether to go on."""
+        item: Any
+        try:
+            item = self.input.read(1)
+        except BaseException as error:
+            item = error
+        with self.changed:
+            self.buffer.append(item)
+            self.running = isinstance(item, Block) and len(self.buffer) < self.size and not self.paused
+            self.changed.notify_all()
+            return self.running
+
+    def _launch(self) -> None:
+        if not self.running and len(self.buffer) < self.size and None not in self.buffer:
+            self.running = True
+            arguments = _fill, weakref.ref(self)
+            threading.Thread(None, contextvars.copy_context().run, "rillet-prefetch", arguments, daemon=True).start()
+
+    def produce(self, wanted: int) -> Block | None:
+        with self.changed:
+            self.changed.wait_for(lambda: self.buffer or not self.running)
+            item = self.buffer.pop(0) if self.buffer else False
+        if item is False:
+            started = time.perf_counter()
+            item = self.input.read(wanted)
+            slow = item and time.perf_counter() - started > _WORTH_A_THREAD * item.size
+            self.slow_reads = self.slow_reads + 1 if slow else 0
+        if isinstance(item, BaseException):
+            raise item
+        if item and self.slow_reads > 2:  # The first reads also compile, and fill buffers.
+            with self.changed:
+                self._launch()
+        return item
+
+
+def _fill(reference: weakref.ref[Prefetch]) -> None:
+    """Holds the stream only while it fetches, so that it ends when the iterator is dropped."""
+    while (stream := reference()) is not None and stream.fetch():
+        del stream

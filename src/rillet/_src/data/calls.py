@@ -1,0 +1,114 @@
+"""Runs the functions that datasets hold, such as a map's, on one element or on a block of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from rillet._src.core import dtypes
+from rillet._src.core.context import runtime
+from rillet._src.core.specs import UNKNOWN, Array, Spec
+from rillet._src.core.tensor import EagerTensor, Tensor
+from rillet._src.core.type_specs import TensorSpec
+from rillet._src.data import columns
+from rillet._src.data.blocks import SMALL, Block, Element, row_bytes, stacked
+from rillet._src.graph.folds import map_fn
+from rillet._src.graph.function import Function, plain_spec, trace
+
+_UNNOTICED = {"Assert", "ReadFile", "_Dataset", "_FreshKeyCounter"}  # Nobody can tell when these ran.
+_REPEATABLE = {"Assert", "ReadVariableOp", "ResourceGather", "LookupTableFindV2"}  # Or how often these did.
+_LOOPS_KEPT = 4
+
+
+def _effects(function: Function) -> Iterator[str]:
+    """The types of the stateful ops in a function, and in those that it calls."""
+    for node in function.nodes:
+        if node.definition.stateful:
+            held = [item for value in node.attrs.values() for item in (value if type(value) is tuple else [value])]
+            bodies = [item for item in held if isinstance(item, Function)]
+            yield from [name for body in bodies for name in _effects(body)] if bodies else [node.type]
+
+
+def _hold_nothing_noticed(arrays: Sequence[Array]) -> bool:
+    """Whether the datasets among these, and the recipes for them, are pure."""
+    return all(getattr(array[()], "pure", True) for array in arrays if array.dtype.hasobject and not array.ndim)
+
+
+class Traced:
+    """A function of elements. How it runs depends only on it and on their shapes, so that results repeat exactly."""
+
+    def __init__(self, function: Function) -> None:
+        self.function, self.captures = function, function.captures
+        self.effects = set(_effects(function))
+        constants = [tensor.array for tensor in self.captures if isinstance(tensor, EagerTensor)]
+        self.pure = self.effects <= _UNNOTICED and _hold_nothing_noticed(constants)
+        self._loops: dict[Any, Function | None] = {}
+
+    @cached_property
+    def on_columns(self) -> bool:
+        """Whether it is best run node by node: each takes whole columns, or else compiled code would gain little."""
+        varying = set(map(id, self.function.inputs[: len(self.function.inputs) - len(self.captures)]))
+        for node in self.function.nodes:
+            if not varying.isdisjoint(map(id, node.inputs)):
+                varying.update(map(id, node.outputs))
+                if node.type not in columns.RULES:
+                    return not columns.is_numeric(self.function)
+        return True
+
+    @cached_property
+    def makes_datasets(self) -> bool:
+        return any(tensor.dtype is dtypes.variant for tensor in self.function.outputs)
+
+    def loop(self, arrays: Sequence[Array]) -> Function | None:
+        """A loop over stacked elements like these, or `None` if the shapes of its results depend on their values."""
+        key = tuple([array.shape[1:] for array in arrays])
+        if key not in self._loops and len(self._loops) < _LOOPS_KEPT:
+            self._loops[key] = self._trace_loop(key)
+        return self._loops.get(key)
+
+    def _trace_loop(self, shapes: Sequence[Any]) -> Function | None:
+        count, inputs = len(shapes), self.function.inputs
+        captured = list(map(plain_spec, inputs[count:]))
+        body = trace(
+            lambda *tensors: self.function.replay(tensors, inline=True),
+            [Spec(x.dtype, shape) for x, shape in zip(inputs, shapes)] + captured,
+            "element",
+        )
+        if not all(y.shape.is_fully_defined() for node in body.nodes for y in node.outputs):
+            return None
+        results = [TensorSpec(y.shape, y.dtype) for y in body.outputs]
+
+        def each(*tensors: Tensor) -> Any:
+            step = lambda row: body.replay([*row, *tensors[count:]])  # noqa: E731
+            return map_fn(step, list(tensors[:count]), fn_output_signature=results)
+
+        return trace(each, [Spec(x.dtype, (UNKNOWN, *shape)) for x, shape in zip(inputs, shapes)] + captured, "block")
+
+
+class Call:
+    """A traced function with the values that it captured."""
+
+    def __init__(self, traced: Traced, captured: Sequence[Array]) -> None:
+        self.traced, self.function, self.captured = traced, traced.function, captured
+        self.pure = traced.pure and _hold_nothing_noticed(captured)
+        self.repeatable = traced.effects <= _REPEATABLE
+
+    def __call__(self, element: Element) -> list[Array]:
+        arrays = [*element, *self.captured]
+        if self.traced.makes_datasets:
+            return columns.run_element(self.function, arrays)
+        return runtime().call(self.function, arrays)
+
+    def takes_whole(self, block: Block) -> bool:
+        return self.repeatable and 0 < sum(map(row_bytes, block.columns)) <= SMALL * 4
+
+    def on_block(self, block: Block) -> Block:
+        """The results for all the elements. An error does not tell which of them failed."""
+        if self.traced.on_columns:
+            return columns.run_block(self.function, block, self.captured)
+        arrays: list[Any] = list(map(stacked, block.columns))
+        loop = None if any(array is None for array in arrays) else self.traced.loop(arrays)
+        if loop is None or not loop.outputs:
+            return Block.of(list(map(self, block.elements())))
+        return Block(runtime().call(loop, [*arrays, *self.captured]), block.size)

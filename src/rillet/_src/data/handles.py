@@ -1,0 +1,176 @@
+"""The ops through which datasets and iterators enter graphs, and the objects that their tensors hold."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from rillet._src.core import dtypes
+from rillet._src.core.attributes import DTypes, Shapes
+from rillet._src.core.context import PLAIN, current
+from rillet._src.core.conversion import convert_to_tensor
+from rillet._src.core.errors import FailedPreconditionError, OutOfRangeError, invalid
+from rillet._src.core.op import kernel
+from rillet._src.core.specs import Array
+from rillet._src.core.tensor import EagerTensor, Tensor, boxed
+from rillet._src.data import state
+from rillet._src.data.blocks import Block, Element
+from rillet._src.data.calls import Call, Traced
+from rillet._src.data.stream import Plan, Stream
+from rillet._src.ops import resources
+from rillet._src.ops.variants import OptionalValue
+
+_QUICK = 2e-3  # Seconds. While reads take less, each asks for more elements than the last.
+_AHEAD = 1024
+_EFFECT: dict[str, Any] = {"stateful": True, "differentiable": False}
+
+
+class Tensors(list[Tensor]):
+    """An argument of a stream that it gets as a list of arrays."""
+
+
+class Recipe:
+    """Makes a plan from the values of its tensors. A tensor among the arguments becomes a Python value."""
+
+    def __init__(self, kind: type[Stream], count: int, arguments: Sequence[Any]) -> None:
+        self.kind, self.count, self.arguments = kind, count, arguments
+        self.pure = all(getattr(part, "pure", True) for part in (kind, *arguments))
+
+    def plan(self, arrays: Sequence[Array]) -> Plan:
+        remaining = iter(arrays)
+
+        def value(argument: Any) -> Any:
+            if isinstance(argument, Tensors):
+                return [next(remaining) for _ in argument]
+            if isinstance(argument, Traced):
+                return Call(argument, [next(remaining) for _ in argument.captures])
+            return next(remaining).tolist() if isinstance(argument, Tensor) else argument
+
+        inputs = [next(remaining)[()] for _ in range(self.count)]
+        return Plan(self.kind, inputs, list(map(value, self.arguments)))
+
+
+@kernel("_Dataset", "*T -> handle: variant", shape=lambda parts: (), **_EFFECT)
+def _dataset(parts: list[Array]) -> Array:
+    return boxed(parts[0][()].plan(parts[1:]))
+
+
+def make(kind: type[Stream], inputs: Sequence[Tensor], arguments: Sequence[Any]) -> Tensor:
+    """The tensor of a new dataset."""
+    tensors = [EagerTensor(boxed(Recipe(kind, len(inputs), arguments)), dtypes.variant), *inputs]
+    for argument in arguments:
+        parts = argument.captures if isinstance(argument, Traced) else argument
+        tensors += parts if isinstance(argument, Traced | Tensors) else [parts] * isinstance(parts, Tensor)
+    return _dataset(tensors)
+
+
+def scalar(value: Any, name: str, dtype: dtypes.DType = dtypes.int64) -> Tensor:
+    tensor = convert_to_tensor(value, dtype)
+    if tensor.shape.rank:
+        raise ValueError(f"`{name}` must be a scalar, but has shape {tensor.shape}.")
+    return tensor
+
+
+@kernel("_DatasetCardinality", "variant -> int64", shape=lambda dataset: (), differentiable=False)
+def cardinality(dataset: Array) -> int:
+    return min(dataset[()].cardinality, 2**63 - 1)
+
+
+class Cursor:
+    """What an iterator's handle holds. It reads ahead only where nobody can tell."""
+
+    pure = False
+
+    def __init__(self, plan: Plan | None = None) -> None:
+        self.lock = threading.RLock()
+        self.start(plan)
+
+    def start(self, plan: Plan | None) -> None:
+        with self.lock:
+            self._stream = plan and plan.open()
+            self.elements: list[Element] = []  # The next is the last.
+            self.ahead = 1
+
+    @property
+    def stream(self) -> Stream:
+        if self._stream is None:
+            raise FailedPreconditionError.of("The iterator has no dataset yet. Run its initializer first.")
+        return self._stream
+
+    def next(self) -> Element | None:
+        with self.lock:
+            if not self.elements:
+                token, started = current.set(PLAIN), time.perf_counter()
+                try:
+                    block = self.stream.read(self.ahead)
+                finally:
+                    current.reset(token)
+                if block is None:
+                    return None
+                self.elements = block.elements()[::-1]
+                if self.stream.plan.pure:
+                    quick = time.perf_counter() - started < _QUICK
+                    self.ahead = min(2 * self.ahead, _AHEAD) if quick else (self.ahead + 1) // 2
+            return self.elements.pop()
+
+    def save(self) -> bytes:
+        with self.lock:
+            self.stream.unread(Block.of(self.elements[::-1]) if self.elements else None)
+            self.elements = []
+            return state.dump(self.stream)
+
+    def restore(self, data: bytes) -> None:
+        with self.lock:
+            self._stream, self.elements = state.load(data, self.stream.plan.open()), []
+
+
+@kernel("_Iterator", "*T -> handle: resource", shape=lambda parts: (), **_EFFECT)
+def iterator(parts: list[Array]) -> Array:
+    """The parts are the name under which a session keeps it, and the dataset that it starts with, if any."""
+    name, *dataset = [part[()] for part in parts]
+    return boxed(resources.shared("", name.decode(), lambda: Cursor(*dataset)))
+
+
+@kernel("_MakeIterator", "variant, resource ->", **_EFFECT)
+def start(dataset: Array, iterator: Array) -> None:
+    iterator[()].start(dataset[()])
+
+
+@kernel(
+    "_IteratorGetNext", "resource -> components: *output_types",
+    shape=lambda iterator, **attrs: attrs["output_shapes"], **_EFFECT,
+)  # fmt: skip
+def get_next(iterator: Array, *, output_types: DTypes, output_shapes: Shapes) -> Element:
+    element = iterator[()].next()
+    if element is None:
+        raise OutOfRangeError.of("End of sequence")
+    return element
+
+
+@kernel("_IteratorGetNextAsOptional", "resource -> optional: variant", shape=lambda iterator: (), **_EFFECT)
+def get_optional(iterator: Array) -> Array:
+    return boxed(OptionalValue(iterator[()].next()))
+
+
+@kernel(
+    "_DatasetToSingleElement", "variant -> components: *output_types",
+    shape=lambda dataset, **attrs: attrs["output_shapes"], **_EFFECT,
+)  # fmt: skip
+def single_element(dataset: Array, *, output_types: DTypes, output_shapes: Shapes) -> Element:
+    cursor = Cursor(dataset[()])
+    element = cursor.next()
+    if element is None or cursor.next() is not None:
+        raise invalid(f"the dataset must have one element, but has {'none' if element is None else 'more'}.")
+    return element
+
+
+@kernel("_SerializeIterator", "resource -> serialized: string", shape=lambda iterator: (), **_EFFECT)
+def save(iterator: Array) -> Array:
+    return boxed(iterator[()].save())
+
+
+@kernel("_DeserializeIterator", "resource, string ->", **_EFFECT)
+def restore(iterator: Array, serialized: Array) -> None:
+    iterator[()].restore(serialized.item())

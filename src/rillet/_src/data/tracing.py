@@ -1,0 +1,88 @@
+"""Traces the functions that users give to datasets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rillet._src.core import dtypes, nest
+from rillet._src.core.context import runtime, using
+from rillet._src.core.type_specs import TensorSpec
+from rillet._src.data import structure
+from rillet._src.data.blocks import Element
+from rillet._src.data.calls import Traced
+from rillet._src.graph.function import trace
+
+
+def users(function: Any) -> Callable[..., Any]:
+    """A user's function, with its Python control flow made fit for tensors."""
+    if not callable(function):
+        raise TypeError(f"A function is required, but got {function!r}.")
+    return function
+
+
+def spread(function: Any) -> Callable[[Any], Any]:
+    """A user's function as one of a whole element. It gets the items of a plain tuple as separate arguments."""
+    function = users(function)
+    return lambda element: function(*element) if type(element) is tuple else function(element)
+
+
+def traced(function: Callable[[Any], Any], spec: Any) -> tuple[Traced, Any]:
+    """A function of one element, and the spec of its result."""
+    found = []
+
+    def flat(*tensors: Any) -> Any:
+        result = function(structure.packed(spec, tensors))
+        try:
+            result = structure.normalized(tuple(result) if isinstance(result, list) else result)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"A dataset's function must return tensors, but returned {result!r}: {error}") from None
+        found.append(structure.spec_of(result))
+        return structure.tensors_of(result)
+
+    return Traced(trace(flat, [each.input_spec() for each in structure.tensor_specs(spec)], "element")), found[0]
+
+
+def scalar_function(function: Callable[[Any], Any], spec: Any, dtype: dtypes.DType, what: str) -> Traced:
+    wanted = TensorSpec((), dtype)
+    result, found = traced(lambda x: structure.normalized(function(x), wanted), spec)
+    if not isinstance(found, TensorSpec) or not wanted.is_compatible_with(found):
+        raise ValueError(f"`{what}` must return a scalar {dtype.name} tensor, but returns {found}.")
+    return result
+
+
+def stepping(step: Callable[[Any, Any], Any], initial: Any, spec: Any) -> tuple[Traced, Any, Any]:
+    """Traces `state, result = step(state, element)`. Gives it, and specs that hold for every state and result."""
+
+    def checked(pair: Any) -> Any:
+        result = step(*pair)
+        if not isinstance(result, list | tuple) or len(result) != 2:
+            raise TypeError(f"The function must return a new state and an element, but returned {result!r}.")
+        return structure.normalized(result[0], state), result[1]
+
+    state = structure.spec_of(initial)
+    while True:
+        function, (after, result) = traced(checked, (state, spec))
+        before, state = state, structure.common_spec(state, after, "The old and the new state")
+        if state == before:
+            return function, state, result
+
+
+def checked_generator(generator: Callable[..., Any], spec: Any) -> Callable[..., Iterator[Element]]:
+    """Makes a user's generator yield arrays that fit `spec`."""
+    wanted = nest.flatten(spec)
+
+    def element(value: Any) -> Element:
+        with using(runtime()):
+            leaves = list(map(structure.normalized, structure.up_to(spec, value), wanted))
+            found = structure.spec_of(leaves)
+            if (nest.is_nested(spec) and not nest.is_nested(value)) or not all(
+                one.is_compatible_with(other) for one, other in zip(wanted, found)
+            ):
+                raise TypeError(f"it must yield {spec}, but yielded {nest.pack_sequence_as(spec, found)}.")
+            return [tensor.array for tensor in structure.tensors_of(leaves)]  # type: ignore[attr-defined]
+
+    def generate(*args: Any) -> Iterator[Element]:
+        yield from map(element, generator(*args))
+
+    return generate
