@@ -2,6 +2,7 @@
 
 from rillet import (
     audio,
+    autograph,
     bitwise,
     compat,
     config,

@@ -153,6 +153,13 @@ def loop(
         if all(new is old for new, old in zip(kept, specs)):
             break
         specs = kept
+    return run_loop(cond, traced, inputs, specs, name)
+
+
+def run_loop(
+    cond: Callable[..., Any], traced: Function, inputs: Sequence[Tensor], specs: Sequence[Spec], name: str
+) -> list[Tensor]:
+    """Adds the node for a loop whose body has been traced."""
     (test, step), captures = sharing_captures([trace(lambda *x: [_predicate(cond(*x))], specs, f"{name}_cond"), traced])
     step = Function(step.name, step.graph, step.inputs, step.outputs + step.inputs[len(inputs) :], step.effects)
     op, attrs = loop_op(test, step)
@@ -175,14 +182,14 @@ def _invariant(position: int, before: Spec, after: Tensor) -> Spec:
     return before if common == shape else Spec(before.dtype, dims_of(common), before.contents)
 
 
-def _invariant_specs(values: Any, invariants: Any) -> list[Spec]:
+def invariant_specs(values: Any, invariants: Any) -> list[Spec]:
     """A spec for each tensor of `values`, loosened to the shapes of `invariants`, which is nested alike."""
     items = nest.children(values)
     if items is not None:
         parts = [None] * len(items) if invariants is None else nest.children(invariants)
         if parts is None or len(parts) != len(items):
             raise ValueError(f"`shape_invariants` must be nested like the loop variables, but has {invariants!r}.")
-        return [spec for pair in zip(items, parts) for spec in _invariant_specs(*pair)]
+        return [spec for pair in zip(items, parts) for spec in invariant_specs(*pair)]
     tensors = [leaf for leaf in nest.flatten(values, expand_composites=True) if leaf is not None]
     if invariants is None or values is None:
         return list(map(plain_spec, tensors))
@@ -259,7 +266,7 @@ def _traced_loop(cond: Any, step: Any, loop_vars: Any, invariants: Any, limit: A
         return outputs
 
     outputs = loop(
-        lambda *x: cond(*fill_outputs(template, x)), body, inputs, _invariant_specs(template, invariants), name
+        lambda *x: cond(*fill_outputs(template, x)), body, inputs, invariant_specs(template, invariants), name
     )
     return fill_outputs(results[-1], outputs)  # A `TensorArray` learns the shape of its elements in the body.
 

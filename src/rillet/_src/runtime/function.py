@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from rillet._src.autograph.conversion import call_converted
 from rillet._src.core import monitoring, nest
 from rillet._src.core.context import current, using
 from rillet._src.core.specs import Spec
@@ -81,11 +82,13 @@ class PolymorphicFunction(QuickCallable):
         input_signature: Sequence[Any] | None = None,
         reduce_retracing: bool = False,
         signature: inspect.Signature | None = None,
+        autograph: bool = True,
     ) -> None:
         super().__init__()
         self.__name__ = type(python_function).__name__
         functools.update_wrapper(self, python_function, updated=())
         self.python_function, self._reduce_retracing = python_function, reduce_retracing
+        self._autograph = autograph
         self.input_signature = None if input_signature is None else tuple(input_signature)
         try:
             self._signature = signature or inspect.signature(python_function)
@@ -118,7 +121,11 @@ class PolymorphicFunction(QuickCallable):
             reference = weakref.ref(instance, lambda _: methods.pop(key, None))
         except TypeError:
             return PolymorphicFunction(
-                functools.partial(unbound, instance), self.input_signature, self._reduce_retracing
+                functools.partial(unbound, instance),
+                self.input_signature,
+                self._reduce_retracing,
+                None,
+                self._autograph,
             )
 
         @functools.wraps(unbound)
@@ -128,7 +135,7 @@ class PolymorphicFunction(QuickCallable):
             return unbound(reference(), *args, **kwargs)
 
         return methods.setdefault(
-            key, PolymorphicFunction(bound, self.input_signature, self._reduce_retracing, signature)
+            key, PolymorphicFunction(bound, self.input_signature, self._reduce_retracing, signature, self._autograph)
         )
 
     def __copy__(self) -> PolymorphicFunction:
@@ -205,8 +212,9 @@ class PolymorphicFunction(QuickCallable):
             named = type(each) is TensorSpec
             described.append(TensorSpec(each.shape, each.dtype, each.name or inner[-1].op.name) if named else each)
         args, kwargs = nest.pack_sequence_as(arguments, inner)
+        run = functools.partial(call_converted, self.python_function) if self._autograph else self.python_function
         with using(graph):
-            result, outputs = as_outputs(self.python_function(*args, **dict(sorted(kwargs.items()))))
+            result, outputs = as_outputs(run(*args, **dict(sorted(kwargs.items()))))
             outputs = list(map(basic.identity_op, outputs))  # Tools for exported graphs look for these names.
         result = fill_outputs(result, outputs)
         function = graph.finish(parameters.inputs, outputs)
@@ -348,7 +356,9 @@ def function(
     def decorate(func: Callable[..., Any]) -> PolymorphicFunction:
         if not callable(func):
             raise TypeError(f"`func` must be callable, but is {func!r}.")
-        return PolymorphicFunction(func, input_signature, bool(reduce_retracing or experimental_relax_shapes))
+        return PolymorphicFunction(
+            func, input_signature, bool(reduce_retracing or experimental_relax_shapes), None, autograph
+        )
 
     return decorate if func is None else decorate(func)
 
