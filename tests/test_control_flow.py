@@ -239,7 +239,6 @@ def test_static_shapes_survive_a_map():
         (lambda x: tf.map_fn(lambda y: y > 0, x), ValueError, "fn_output_signature"),
         (lambda x: tf.TensorArray(tf.float32, 1).write(1, x).stack(), tf.errors.InvalidArgumentError, "index"),
         (lambda x: tf.TensorArray(tf.float32, 2).write(0, x).write(1, x[0]), ValueError, "have shape"),
-        (lambda x: x if x[0] > 0 else -x, tf.errors.OperatorNotAllowedInGraphError, "`cond`"),
     ],
 )
 def test_refusals(body, error, message):

@@ -191,7 +191,7 @@ def test_assert_and_print_run_on_every_call(capsys):
 
     function(tf.constant(1)), function(tf.constant(2))
     assert capsys.readouterr().out == "tracing\nx is 1\nx is 2\n"
-    with pytest.raises(tf.errors.InvalidArgumentError, match="not positive.*test_conversion.py"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"not positive.*test_conversion.py"):
         function(tf.constant(0))
 
 
@@ -210,7 +210,7 @@ def mixed(x):
 
 def unstarted(x):
     while x < 3:
-        x, y = x + y, x  # noqa: F821  # here
+        x, y = x + y, x  # noqa: F821, F841  # here
 
 
 def reshaped(x):

@@ -69,7 +69,7 @@ def truth(value: Any) -> Tensor:
     tensor = _nonzero(value)
     if tensor.shape.rank is not None and any(size not in (1, None) for size in tensor.shape):
         raise ValueError(
-            f"A condition must have one element, but has shape {tensor.shape}. Use `reduce_any`, `reduce_all` or `where`."
+            f"A condition must have one element, but has shape {tensor.shape}. Use `reduce_all` or `where`."
         )
     return tensor if tensor.shape.rank == 0 else shaping.reshape(tensor, [])
 
