@@ -1,3 +1,5 @@
+from rillet._src.autodiff.batching import vectorized_map
+from rillet._src.autodiff.callbacks import numpy_function, py_function
 from rillet._src.autodiff.custom import custom_gradient
 from rillet._src.autodiff.tape import GradientTape, UnconnectedGradients
 from rillet._src.core.lifting import inside_function

@@ -3,6 +3,7 @@
 import typing as _typing
 
 from rillet._src.autodiff import graphs as _graphs
+from rillet._src.autodiff.callbacks import py_func
 from rillet._src.core.shapes import Dimension
 from rillet._src.graph import legacy as _legacy
 from rillet._src.graph.building import (

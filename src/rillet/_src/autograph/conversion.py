@@ -13,6 +13,7 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
+from rillet._src.autodiff.batching import vectorized_map
 from rillet._src.autodiff.custom import custom_gradient
 from rillet._src.autograph import rewriting, sources, state
 from rillet._src.autograph.overloads import OVERLOADS
@@ -33,7 +34,7 @@ _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # Library functions whose arguments are the user's functions.
 HIGHER_ORDER: set[Any] = {
     control_flow.cond, control_flow.while_loop, control_flow.case, control_flow.switch_case,
-    folds.map_fn, folds.scan, folds.foldl, folds.foldr,
+    folds.map_fn, folds.scan, folds.foldl, folds.foldr, vectorized_map,
 }  # fmt: skip
 # By the id of a code object, since code from different files can be equal: its conversion, or why it has none.
 _converted: dict[int, CodeType | str] = {}

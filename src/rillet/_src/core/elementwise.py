@@ -146,7 +146,9 @@ def binary(
     return Elementwise(name, signature, lambda x, y: compute(x, y), compute, **constraint, **options)
 
 
-class _Formula(Op):
+class Formula(Op):
+    """An elementwise composite."""
+
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if _scope() is PLAIN and keywords.keys() <= _ONLY_NAME and len(args) == len(self.signature.inputs):
             dtype = getattr(args[0], "dtype", None)
@@ -169,4 +171,4 @@ class _Formula(Op):
 def formula(name: str, signature: str, **options: Any) -> Callable[[Callable[..., Any]], Op]:
     """Declares an elementwise composite whose inputs all have the type `T` and broadcast."""
     options = {"widen": True, **options}
-    return lambda function: _Formula(name, signature, function, composite=True, **options)
+    return lambda function: Formula(name, signature, function, composite=True, **options)

@@ -22,6 +22,7 @@ FILE_OPS = frozenset([
     "InitializeTableFromTextFile", "InitializeTableFromTextFileV2", "MatchingFiles", "PrintV2", "ReadFile",
     "Restore", "RestoreSlice", "RestoreV2", "WriteFile",
 ])  # fmt: skip
+_CALLBACKS = "PyFunc", "PyFuncStateless", "EagerPyFunc"  # Their tokens could name functions of this process.
 _FAMILIES = frozenset([
     "calls", "candidates", "dataflow", "debugging", "fractional_pooling", "printing", "random", "random_sampling",
     "random_seeds", "references", "tables", "tensor_arrays", "training", "variables",
@@ -40,6 +41,8 @@ class _Scoped(Op):
 
 
 def is_allowed(op: Op) -> bool:
+    if op.name in _CALLBACKS:
+        return False
     return not op.stateful or op.name in FILE_OPS or op.function.__module__.rpartition(".")[2] in _FAMILIES
 
 
@@ -50,10 +53,10 @@ def _refuse() -> Any:
 def admit(name: str, resources: Resources | None) -> Op | None:
     """The op that a file's nodes of this type run. Those that find a resource by its name look in `resources`."""
     op = catalog.find(name)
+    if op is not None and not is_allowed(op):
+        return _Scoped(op, _refuse)
     if op is None or not op.stateful:
         return op
-    if not is_allowed(op):
-        return _Scoped(op, _refuse)
     signature = op.signature
     names_resource = "shared_name" in signature.kinds or any(x.is_ref and x.dtype for x in signature.inputs)
     if resources is not None and names_resource and not op.composite:

@@ -1,0 +1,2 @@
+RECORDS = []
+TESTED_ELSEWHERE = dict.fromkeys(["PyFunc", "PyFuncStateless", "EagerPyFunc"], "test_callbacks.py")
