@@ -11,6 +11,7 @@ from rillet._src.codecs.protos import (
     Int64List,
     SequenceExample,
 )
+from rillet._src.saving.checkpoint import Checkpoint, CheckpointOptions
 from rillet._src.saving.checkpoint_files import (
     get_checkpoint_state,
     latest_checkpoint,
@@ -18,3 +19,5 @@ from rillet._src.saving.checkpoint_files import (
     load_checkpoint,
     load_variable,
 )
+from rillet._src.saving.checkpoint_state import CheckpointManager, checkpoints_iterator
+from rillet._src.saving.views import CheckpointView, TrackableView

@@ -7,5 +7,6 @@ RECORDS = [
 
 TESTED_ELSEWHERE = {
     **dict.fromkeys(["ReadFile", "WriteFile", "MatchingFiles"], "test_files.py"),
+    **dict.fromkeys(["SaveV2", "Save", "SaveSlices", "MergeV2Checkpoints"], "test_checkpoint_objects.py"),
     **dict.fromkeys(["RestoreV2", "Restore", "RestoreSlice"], "test_checkpoints.py"),
 }

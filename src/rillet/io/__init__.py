@@ -29,4 +29,5 @@ from rillet._src.ops.image_files import (
 )
 from rillet._src.ops.sparse import deserialize_many_sparse, serialize_many_sparse, serialize_sparse
 from rillet._src.ops.strings import decode_base64, encode_base64
+from rillet._src.saving.model_files import write_graph
 from rillet.io import gfile

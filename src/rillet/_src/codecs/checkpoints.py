@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import re
+import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -75,6 +77,8 @@ class CheckpointReader:
         if not dtype.is_numpy_compatible:
             raise UnimplementedError.of(f"{name} in {self.prefix} has dtype {dtype.name}, which cannot be read.")
         try:
+            if not extents and not entry.parts and min(entry.shape, default=0) >= 0:
+                return self._load(_bytes(name), dtype, entry.shape), dtype
             whole = [(0, -1)] * len(entry.shape)
             wanted = _bounds(extents or whole, entry.shape)
             pieces = []
@@ -105,6 +109,8 @@ class CheckpointReader:
 class _Bundle(CheckpointReader):
     def __init__(self, prefix: str) -> None:
         super().__init__(prefix)
+        self._shards: dict[str, Any] = {}
+        self._lock = threading.Lock()
         index = f"{prefix}.index"
         table = read_table(index)
         self._header = protos.parse(protos.BundleHeaderProto, table.pop(b"", b""), index)
@@ -115,12 +121,20 @@ class _Bundle(CheckpointReader):
             if not key.startswith(b"\0"):  # Those are parts.
                 self.entries[_text(key)] = Entry(place.dtype, _shape(place.shape), list(map(_extents, place.slices)))
 
+    def _open(self, path: str) -> Any:
+        """Shards stay open, so values that are read late are still this checkpoint's, if it is replaced by then."""
+        if path not in self._shards:
+            self._shards[path] = files.open_binary(path)
+            weakref.finalize(self, self._shards[path].close)
+        return self._shards[path]
+
     def _load(self, key: bytes, dtype: DType, shape: tuple[int, ...]) -> Array:
         place = self._places[key]
         if dtype is not dtypes.string and place.size != math.prod(shape) * dtype.size:
             raise ValueError(f"{place.size} bytes do not fit the shape {list(shape)}")
         path = f"{self.prefix}.data-{place.shard_id:05}-of-{self._header.num_shards:05}"
-        with files.reporting(path), files.open_binary(path) as file:
+        with self._lock, files.reporting(path):
+            file = self._open(path)
             if not 0 <= place.offset <= place.offset + place.size <= file.seek(0, 2):
                 raise ValueError(f"{path} is too short to hold it")
             file.seek(place.offset)

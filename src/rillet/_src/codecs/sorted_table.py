@@ -1,8 +1,9 @@
-"""Reads the LevelDB tables that hold a checkpoint's index, or all of a checkpoint in the V1 format."""
+"""Reads and writes the LevelDB tables that hold a checkpoint's index, or all of a checkpoint in the V1 format."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterator, Sequence
 
 from rillet._src import files
 from rillet._src.codecs.checksums import masked_crc
@@ -11,9 +12,10 @@ from rillet._src.core.errors import DataLossError
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_SIZE = 48
+_BLOCK_SIZE = 1 << 14
 
 
-def read_table(path: str) -> dict[bytes, bytes]:
+def read_table(path: str, first_block: bool = False) -> dict[bytes, bytes]:
     """All the keys and values of a table, with each block's checksum verified."""
     with files.reporting(path), files.open_binary(path) as file:
         length = file.seek(0, 2)
@@ -36,7 +38,8 @@ def read_table(path: str) -> dict[bytes, bytes]:
                 raise ValueError("it does not end with a table's signature")
             # The footer locates a block of metadata, which is empty, and then the index.
             index = block(footer, read_varint(footer, read_varint(footer, 0)[1])[1])
-            return {key: value for _, handle in _entries(index) for key, value in _entries(block(handle))}
+            handles = [handle for _, handle in _entries(index)][: 1 if first_block else None]
+            return {key: value for handle in handles for key, value in _entries(block(handle))}
         except ValueError as error:
             raise DataLossError.of(f"{path} is damaged, or is not a checkpoint: {error}.") from None
 
@@ -51,6 +54,35 @@ def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
         key = key[:shared] + block[position : position + unshared]
         position += unshared + size
         yield key, block[position - size : position]
+
+
+def varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + varint(number >> 7)
+
+
+def encode_table(rows: Sequence[tuple[bytes, bytes]]) -> bytes:
+    """The table of these keys and values, which are in order of key."""
+    table = bytearray()
+
+    def add_block(entries: Sequence[tuple[bytes, bytes]]) -> bytes:
+        """Every key is stored whole, so a search may start at each."""
+        block, starts = bytearray(), []
+        for key, value in entries:
+            starts.append(len(block))
+            block += b"".join([b"\0", varint(len(key)), varint(len(value)), key, value])
+        block += struct.pack(f"<{len(starts) or 1}II", *starts or [0], len(starts) or 1)
+        handle = varint(len(table)) + varint(len(block))
+        table.extend(block + b"\0" + masked_crc(bytes(block), b"\0").to_bytes(4, "little"))
+        return handle
+
+    index, first, size = [], 0, 0
+    for position, (key, value) in enumerate(rows, 1):
+        size += len(key) + len(value)
+        if size >= _BLOCK_SIZE or position == len(rows):
+            index.append((key, add_block(rows[first:position])))
+            first, size = position, 0
+    handles = add_block([]) + add_block(index)
+    return bytes(table) + handles.ljust(_FOOTER_SIZE - len(_MAGIC), b"\0") + _MAGIC
 
 
 def decompress(data: bytes) -> bytes:

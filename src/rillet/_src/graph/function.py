@@ -115,7 +115,7 @@ class FuncGraph(Graph, Trace):
             spec = tensor.spec
             if isinstance(tensor, EagerTensor):
                 # What can carry no gradient and no state need not be an input.
-                if tensor.dtype not in dtypes.DIFFERENTIABLE:
+                if tensor.dtype not in dtypes.DIFFERENTIABLE and not hasattr(tensor, "_is_asset"):
                     return self.constant(tensor.array, tensor.dtype)
                 if tensor.dtype not in dtypes.INEXACT or tensor.array.size > _LARGEST_KNOWN_CAPTURE:
                     spec = plain_spec(tensor)  # A graph is full of cycles, so what it holds is freed late.

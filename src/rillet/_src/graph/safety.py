@@ -20,7 +20,7 @@ from rillet._src.ops.resources import Resources
 # The allowlist: ops without effects, these ops on files, and the families whose other effects stay in memory.
 FILE_OPS = frozenset([
     "InitializeTableFromTextFile", "InitializeTableFromTextFileV2", "MatchingFiles", "PrintV2", "ReadFile",
-    "Restore", "RestoreSlice", "RestoreV2", "WriteFile",
+    "Restore", "RestoreSlice", "RestoreV2", "WriteFile", "Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints",
 ])  # fmt: skip
 _CALLBACKS = "PyFunc", "PyFuncStateless", "EagerPyFunc"  # Their tokens could name functions of this process.
 _FAMILIES = frozenset([

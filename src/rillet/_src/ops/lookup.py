@@ -8,9 +8,11 @@ from rillet._src.core import dtypes
 from rillet._src.core.context import current
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.lifting import Trace, init_scope
-from rillet._src.core.tensor import Tensor
+from rillet._src.core.tensor import EagerTensor, Tensor, boxed
 from rillet._src.core.trackable import Trackable
+from rillet._src.core.type_specs import TensorSpec
 from rillet._src.ops import casting, creation, hashing, logic, string_numbers, tables
+from rillet._src.ops.trackable_resources import Asset, TrackableResource
 
 
 def _outside(value: Any, dtype: Any = None) -> Tensor:
@@ -63,23 +65,25 @@ class TextFileInitializer(Trackable):
         if vocab_size is not None and vocab_size < 1:
             raise ValueError(f"`vocab_size` must be at least 1, but is {vocab_size}.")
         self._filename = _outside(filename.__fspath__() if hasattr(filename, "__fspath__") else filename, dtypes.string)
+        if isinstance(self._filename, EagerTensor):
+            asset = filename if isinstance(filename, Asset) else Asset(self._filename)
+            self._filename = self._track_trackable(asset, "_filename").asset_path
+        elif self._filename.op.type == "Const":  # type: ignore[attr-defined]
+            self._filename.graph.add_to_collection("asset_filepaths", self._filename)  # type: ignore[attr-defined]
         self._attrs = key_index, value_index, vocab_size, delimiter, value_index_offset
 
     def initialize(self, table: Any) -> Any:
         return tables.initialize_from_file(table.resource_handle, self._filename, *self._attrs)
 
 
-class _Table(Trackable):
+class _Table(TrackableResource):
     """`experimental_is_anonymous` changes nothing: a table lives as long as something refers to it."""
 
     def __init__(self, key_dtype: Any, value_dtype: Any, default_value: Any, name: str) -> None:
         self.key_dtype, self.value_dtype, self.name = dtypes.as_dtype(key_dtype), dtypes.as_dtype(value_dtype), name
         self.default_value = _outside(default_value, self.value_dtype)
         with init_scope():
-            self.resource_handle = self._create_resource()
-
-    def _create_resource(self) -> Tensor:
-        raise NotImplementedError
+            self._resource_handle = self._create_resource()
 
     def _keys(self, keys: Any) -> Tensor:
         if isinstance(keys, Tensor) and keys.dtype is not self.key_dtype:
@@ -115,6 +119,8 @@ class StaticHashTable(_Table):
         super().__init__(initializer.key_dtype, initializer.value_dtype, default_value, name or "hash_table")
         self.default_value.shape.assert_has_rank(0)
         self._initializer = initializer
+        if isinstance(initializer, Trackable):
+            self._track_trackable(initializer, "_initializer")
         with init_scope():
             self.initializer = self._initialize()
             context: Any = current.get().context
@@ -189,8 +195,20 @@ class MutableHashTable(_Table):
         checkpoint: bool = True,
         experimental_is_anonymous: bool = False,
     ) -> None:
-        self._checkpoint = checkpoint
         super().__init__(key_dtype, value_dtype, default_value, name)
+        if not checkpoint:
+            vars(self)["_serialize_to_tensors"] = None
+        elif not isinstance(self.resource_handle, EagerTensor):
+            self.resource_handle.graph.add_to_collection("saveable_objects", self)  # type: ignore[attr-defined]
+
+    def _saved_specs(self) -> dict[str, TensorSpec]:
+        return {"table-keys": TensorSpec(None, self.key_dtype), "table-values": TensorSpec(None, self.value_dtype)}
+
+    def _serialize_to_tensors(self) -> dict[str, Tensor]:
+        return dict(zip(self._saved_specs(), self.export()))
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, Tensor]) -> Any:
+        return tables.import_entries(self.resource_handle, *(restored_tensors[name] for name in self._saved_specs()))
 
     def _create_resource(self) -> Tensor:
         if not self.default_value.shape.rank:
@@ -238,3 +256,19 @@ class DenseHashTable(MutableHashTable):
 
     lookup = _Table.lookup  # type: ignore[assignment]
     insert_or_assign, erase = MutableHashTable.insert, MutableHashTable.remove
+
+
+def adopt_table(held: tables.Table) -> _Table:
+    """A table object for the resource of a TensorFlow 1 graph, through which it can be saved."""
+    key_dtype, value_dtype = held.key_dtype, held.value_dtype
+    default = EagerTensor(held.values[-1:].reshape(held.value_shape).copy(), value_dtype)
+    table: _Table
+    if isinstance(held, tables.StaticTable):
+        table = StaticHashTable(KeyValueTensorInitializer(*held.export(), key_dtype, value_dtype), default)
+    elif isinstance(held, tables.DenseTable):
+        [deleted] = [key for key in held.reserved if (held.empty_key != key).any()]
+        table = DenseHashTable(key_dtype, value_dtype, default, held.empty_key, deleted, held.buckets)
+    else:
+        table = MutableHashTable(key_dtype, value_dtype, default)
+    table._resource_handle = EagerTensor(boxed(held), dtypes.resource)
+    return table

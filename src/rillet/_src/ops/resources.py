@@ -28,6 +28,10 @@ class Resources:
                 named[shared_name] = create()
             return named[shared_name]
 
+    def everything(self) -> list[Any]:
+        with self._lock:
+            return [resource for named in self._containers.values() for resource in named.values()]
+
     def release(self, containers: Iterable[str] | None = None) -> None:
         """Forgets these containers, or all of them."""
         with self._lock:

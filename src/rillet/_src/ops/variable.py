@@ -389,6 +389,12 @@ class Variable(Operand, Trackable):
         part.assign = assign
         return part
 
+    def _serialize_to_tensors(self) -> dict[str, Tensor]:
+        return {"VARIABLE_VALUE": self.value()}
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, Tensor]) -> Any:
+        return self.assign(restored_tensors["VARIABLE_VALUE"], read_value=False)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype or self._dtype.numpy)
 

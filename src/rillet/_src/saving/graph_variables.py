@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from rillet._src.core import dtypes
+from rillet._src.core.cell import Cell
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
 from rillet._src.core.tensor import Operand, Tensor
 from rillet._src.graph import building
 from rillet._src.graph.imported import Namespace, canonical
-from rillet._src.graph.nodes import SymbolicTensor
+from rillet._src.graph.nodes import Operation, SymbolicTensor, default_session
+from rillet._src.ops.resources import Resources
 from rillet._src.ops.variable import Variable
 
 
@@ -72,3 +74,20 @@ def graph_variable(namespace: Namespace, saved: Any, trainable: bool) -> Any:
     if saved.HasField("save_slice_info_def"):
         variable._save_slice_info = saved.save_slice_info_def
     return variable
+
+
+def current_session(session: Any) -> Any:
+    session = session or default_session.get()
+    if session is None:
+        raise RuntimeError("The variables of a graph have values only in a session. Pass one, or make one the default.")
+    return session
+
+
+def cell_in_session(variable: Any, session: Any) -> Cell:
+    """Where a session keeps the value of a variable of its graph."""
+    return cell_of_node(variable.op, session.resources)
+
+
+def cell_of_node(node: Operation, resources: Resources) -> Cell:
+    attrs, name = node.attrs, node.attrs["shared_name"] or node.name
+    return resources.get(attrs["container"], name, lambda: Cell(attrs["dtype"], attrs["shape"], name))

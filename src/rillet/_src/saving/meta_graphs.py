@@ -54,11 +54,13 @@ def node_named(namespace: Namespace, name: str) -> Operation:
     return element(namespace, name.partition(":")[0])
 
 
-def run_once(graph: Graph, feeds: Mapping[Any, Any], targets: Sequence[Operation], resources: Resources) -> None:
+def run_once(
+    graph: Graph, feeds: Mapping[Any, Any], targets: Sequence[Operation], resources: Resources, fetches: Any = ()
+) -> list[Any]:
     """Runs nodes op by op, which for restoring and initializing is quicker than compiling them."""
     with using(runtime()), resources.in_use(), reusing_readers():
-        function = prune(graph, list(feeds), [], targets, resources)
-        function.replay([*map(convert_to_tensor, feeds.values()), *function.captures], inline=True)
+        function = prune(graph, list(feeds), fetches, targets, resources)
+        return function.replay([*map(convert_to_tensor, feeds.values()), *function.captures], inline=True)
 
 
 def collection_names(meta_graph: Any, key: str) -> list[str]:

@@ -1,15 +1,16 @@
-"""Finds and decodes the files of a SavedModel, a MetaGraph or a GraphDef."""
+"""Finds, decodes and writes the files of a SavedModel, a MetaGraph or a GraphDef."""
 
 from __future__ import annotations
 
+import itertools
 import posixpath
 from collections.abc import Iterable
 from typing import Any
 
 from rillet._src import files
 from rillet._src.codecs import protos
-from rillet._src.core.errors import DataLossError, PermissionDeniedError
-from rillet._src.files import access
+from rillet._src.core.errors import DataLossError, NotFoundError, PermissionDeniedError
+from rillet._src.files import access, atomic
 
 MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 INIT_SIGNATURE = "__saved_model_init_op"
@@ -40,7 +41,13 @@ def decode(kind: Any, data: bytes, path: str) -> Any:
 
 def contains_saved_model(export_dir: Any) -> bool:
     """Whether a folder holds a SavedModel's main file."""
-    return any(files.exists(files.join(export_dir, name)) for name in MODEL_FILES)
+    folder = whole_state(files.as_path(export_dir))
+    return any(files.exists(files.join(folder, name)) for name in MODEL_FILES)
+
+
+def whole_state(folder: str) -> str:
+    """The folder itself or, if a save into it was cut short where folders cannot be swapped, the new state in it."""
+    return files.join(folder, atomic.STAGING) if atomic.is_staged(folder, MODEL_FILES) else folder
 
 
 class ModelFolder:
@@ -49,8 +56,8 @@ class ModelFolder:
     def __init__(self, export_dir: Any) -> None:
         path = files.as_path(export_dir)
         folder, last = files.split(path)
-        self.path = folder if last in MODEL_FILES else path
-        mains = [path] if last in MODEL_FILES else [files.join(path, name) for name in MODEL_FILES]
+        self.path = whole_state(folder if last in MODEL_FILES else path)
+        mains = [files.join(self.path, name) for name in ([last] if last in MODEL_FILES else MODEL_FILES)]
         self.main = next(filter(files.exists, mains), "")
         if not self.main:
             raise OSError(f"There is no SavedModel at {path}: {_what_is_at(path)}")
@@ -116,3 +123,58 @@ def signatures_of(meta_graph: Any) -> dict[str, Any]:
         for key in sorted(meta_graph.signature_def)
         if not key.startswith("__saved_model_")
     }
+
+
+def encode(message: Any, as_text: bool = False) -> bytes:
+    from google.protobuf import text_format
+    from google.protobuf.message import EncodeError
+
+    try:
+        return (
+            text_format.MessageToString(message).encode() if as_text else message.SerializeToString(deterministic=True)
+        )
+    except EncodeError:
+        raise ValueError("A graph must stay under 2 GB. Keep large tensors in variables, not in constants.") from None
+
+
+def is_own(relative_path: str) -> bool:
+    """Whether a file in a SavedModel's folder describes that one model, and would mislead beside another."""
+    described = (*MODEL_FILES, "fingerprint.pb", "keras_metadata.pb", "debug/saved_model_debug_info.pb")
+    return relative_path in described or relative_path.startswith(
+        ("variables/variables.index", "variables/variables.data-")
+    )
+
+
+class Assets(dict[str, str]):
+    """The files to copy into a SavedModel, by their names there."""
+
+    def add(self, path: Any) -> str:
+        path = access.resolve(given := files.as_path(path))
+        if not files.exists(path) or files.isdir(path):
+            raise NotFoundError.of(f"The asset {given} cannot be saved: there is no such file.")
+        name = files.split(given)[1]
+        names = (f"{name}_{count}" if count else name for count in itertools.count())
+        return next(name for name in names if self.setdefault(name, path) == path)
+
+
+def write_model(folder: str, model: Any, assets: Assets, as_text: bool = False) -> str:
+    """Writes the assets, and then the main file, by which a reader knows that the model is complete."""
+    files.makedirs(files.join(folder, "assets"))
+    for name, path in assets.items():
+        atomic.copy(path, files.join(folder, "assets", name))
+    main = files.join(folder, MODEL_FILES[as_text])
+    atomic.write_bytes(main, encode(model, as_text))
+    return main
+
+
+def write_graph(graph_or_graph_def: Any, logdir: Any, name: str, as_text: bool = True) -> str:
+    """Writes a graph or any message as the file `name` in `logdir`, and returns its path."""
+    message = graph_or_graph_def
+    if hasattr(message, "as_graph_def"):
+        from rillet._src.saving.graph_export import export_meta_graph
+
+        message = export_meta_graph(graph=message, collection_list=()).graph_def
+    path = files.join(logdir, name)
+    files.makedirs(files.split(path)[0])
+    atomic.write_bytes(files.as_path(path), encode(message, as_text))
+    return path

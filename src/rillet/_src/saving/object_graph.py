@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import re
 from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
@@ -25,11 +26,12 @@ from rillet._src.graph.importer import Library
 from rillet._src.graph.nodes import Operation
 from rillet._src.graph.support import Unsupported, nested_nodes, require_supported, unchecked_nodes
 from rillet._src.ops.resources import Resources
+from rillet._src.ops.trackable_resources import Asset
 from rillet._src.ops.variable import Variable, VariableAggregation, VariableSynchronization
 from rillet._src.runtime.function import RestoredFunction
 from rillet._src.saving import structures
 from rillet._src.saving.model_files import ModelFolder, assets_of
-from rillet._src.saving.objects import Asset, LoadedCallable, LoadedFunction, LoadedObject, Parts, Signatures
+from rillet._src.saving.objects import LoadedCallable, LoadedFunction, LoadedObject, Parts, Signatures
 
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 _CONTAINERS = {
@@ -39,6 +41,7 @@ _CONTAINERS = {
     "signature_map": Signatures,
 }
 _SETUP = ("_create_resource", "_initialize")
+_SAVERS = re.compile("_traced_(save|restore)_")
 _LONGEST_LIST = 1 << 20
 
 
@@ -69,7 +72,7 @@ class _Loader:
                     self.objects[slot.original_variable_node_id],
                     self.objects[slot.slot_variable_node_id],
                 )
-                parent._self_slots.append((original, slot.slot_name, variable))
+                parent._self_slots.setdefault(slot.slot_name, {})[original.ref()] = variable
             for key, function in parent.functions.items() if isinstance(parent, Signatures) else ():
                 _only_trace(function).as_signature(key, self.meta_graph.signature_def.get(key))
         reader = open_checkpoint(self.folder.checkpoint) if any(map(_has_state, self.nodes)) else None
@@ -106,7 +109,9 @@ class _Loader:
     def _function(self, saved: Any) -> RestoredFunction:
         traces = [LoadedFunction(partial(self._parts, name, saved.function_spec)) for name in saved.concrete_functions]
         name = saved.concrete_functions[0].removeprefix("__inference_").rpartition("_")[0] if traces else "function"
-        return RestoredFunction(name, traces, structures.python_signature(saved.function_spec) or _ANY_ARGUMENTS)
+        function = RestoredFunction(name, traces, structures.python_signature(saved.function_spec) or _ANY_ARGUMENTS)
+        vars(function)["_function_spec"] = saved.function_spec
+        return function
 
     @cached_property
     def _constants(self) -> dict[str, Any]:
@@ -176,7 +181,7 @@ class _Loader:
     @cached_property
     def _touches_files(self) -> bool:
         """Seldom true, and then `confine` must decode all that a function calls. Only a session uses the saver."""
-        others = [each for name, each in self.library.definitions.items() if "_traced_restore_" not in name]
+        others = [each for name, each in self.library.definitions.items() if not _SAVERS.search(name)]
         return any(node.op in safety.FILE_OPS for definition in others for node in definition.node_def)
 
     def _saved_keys(self, reader: CheckpointReader) -> Iterator[tuple[int, dict[str, str]]]:
@@ -221,6 +226,25 @@ class _Loader:
                 else:
                     wanted = [keys[part] for part in sorted(keys)]
                 restore.call_once([EagerTensor(*reader.read(key)) for key in wanted])
+                start = keys.get(name, "")
+                names = [name + key.removeprefix(start) for key in wanted] if start else sorted(keys)
+                _keep_saving(target, name if start else None, names, save, restore)
+
+
+def _keep_saving(target: Any, key: str | None, names: list[str], save: LoadedFunction, restore: LoadedFunction) -> None:
+    """Lets a loaded object go into checkpoints again. Older functions take a `key`, and give a list of records."""
+    earlier_save = getattr(target, "_serialize_to_tensors", dict)
+    earlier_restore = getattr(target, "_restore_from_tensors", len)
+
+    def serialize() -> dict[str, Tensor]:
+        values = nest.flatten(save.call_once()) if key is None else [part["tensor"] for part in save.call_once(key)]
+        return earlier_save() | dict(zip(names, values))
+
+    def restore_from(saved: dict[str, Tensor]) -> None:
+        earlier_restore(saved)
+        restore.call_once([saved[name] for name in names])
+
+    vars(target).update(_serialize_to_tensors=serialize, _restore_from_tensors=restore_from)
 
 
 def _has_state(node: Any) -> bool:
@@ -247,5 +271,5 @@ def _attach(parent: Any, name: str, child: Any) -> None:
     elif isinstance(parent, list) and name.isdecimal() and int(name) < _LONGEST_LIST:
         parent += [None] * (int(name) + 1 - len(parent))  # Items that hold nothing to save leave gaps.
         parent[int(name)] = child
-    elif isinstance(parent, LoadedObject | list):
+    elif isinstance(parent, LoadedObject | list | RestoredFunction):
         vars(parent)[name] = child

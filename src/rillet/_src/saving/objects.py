@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rillet._src.codecs import tensors
-from rillet._src.core import dtypes, nest
-from rillet._src.core.context import runtime, using
+from rillet._src.core import nest
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.trackable import AutoTrackable, Trackable
@@ -23,7 +22,14 @@ class LoadedObject(AutoTrackable):
     """A saved object, whose attributes are its saved children."""
 
     def __init__(self) -> None:
-        self._self_slots: list[tuple[Variable, str, Variable]] = []  # An optimizer's: for whom, by what name, which.
+        self._self_slots: dict[str, dict[Any, Variable]] = {}  # An optimizer's: by name, then by their variables.
+
+    def get_slot_names(self) -> list[str]:
+        return list(self._self_slots)
+
+    def get_slot(self, var: Variable, name: str) -> Variable:
+        """What a loaded optimizer keeps for a variable."""
+        return self._self_slots[name][var.ref()]
 
     def __repr__(self) -> str:
         names = [name for name in vars(self) if not name.startswith("_") or name == "__call__"]
@@ -37,21 +43,10 @@ class LoadedCallable(LoadedObject):
         return vars(self)["__call__"](*args, **kwargs)
 
 
-class Asset(Trackable):
-    """A file that belongs to a model. As a tensor, it is the file's path."""
-
-    def __init__(self, path: Any) -> None:
-        with using(runtime()):
-            self.asset_path = convert_to_tensor(
-                path.__fspath__() if hasattr(path, "__fspath__") else path, dtypes.string
-            )
-
-    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Tensor:
-        return self.asset_path
-
-
 class Signatures(Mapping[str, ConcreteFunction], Trackable):
     """A model's serving functions, by key."""
+
+    _object_identifier = "signature_map"
 
     def __init__(self, functions: Mapping[str, ConcreteFunction] | None = None) -> None:
         self.functions = dict(functions or {})
@@ -92,10 +87,11 @@ class LoadedFunction(ConcreteFunction):
     def __init__(self, read: Callable[[], Parts], keywords: Sequence[str] = ()) -> None:
         QuickCallable.__init__(self)
         self._read, self._keywords = read, keywords
-        self._key, self._defaults = "", dict[str, Tensor]()
+        self._key, self._method, self._defaults = "", "", dict[str, Tensor]()
 
     def as_signature(self, key: str, signature_def: Any) -> LoadedFunction:
         """Gives it the name and the default inputs that it has as a signature."""
+        self._method = signature_def.method_name if signature_def else ""
         saved = signature_def.defaults if signature_def else {}
         self._key, self._defaults = key, {name: EagerTensor(*tensors.to_array(saved[name])) for name in saved}
         return self

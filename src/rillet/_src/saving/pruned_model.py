@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -23,11 +23,13 @@ from rillet._src.graph.pruning import prune
 from rillet._src.graph.steps import Kind, Plan
 from rillet._src.graph.support import require_supported
 from rillet._src.ops.resources import Resources
+from rillet._src.ops.trackable_resources import Asset
 from rillet._src.ops.variable import Variable
 from rillet._src.runtime.concrete import ConcreteFunction
 from rillet._src.saving import meta_graphs, structures
+from rillet._src.saving.graph_variables import cell_of_node
 from rillet._src.saving.model_files import ModelFolder, assets_of, signatures_of
-from rillet._src.saving.objects import Asset, LoadedFunction, Parts, Signatures
+from rillet._src.saving.objects import LoadedFunction, Parts, Signatures
 
 
 def components(info: Any) -> dict[str, Any]:
@@ -65,6 +67,7 @@ class PrunedModel(AutoTrackable):
     def __init__(self, folder: ModelFolder, meta_graph: Any) -> None:
         self._self_meta_graph, self._self_resources = meta_graph, Resources()
         self._self_variables: dict[int, Variable] = {}
+        self._self_tables: dict[int, Any] = {}
         self.graph = Graph()
         self._self_names = names = add_nodes(self.graph, meta_graph.graph_def)
         names.library.resources = self._self_resources
@@ -97,6 +100,19 @@ class PrunedModel(AutoTrackable):
         nodes = dict.fromkeys(meta_graphs.node_named(self._self_names, each.variable_name) for each in saved)
         return [self._variable(self._cell(node)) for node in nodes if "shared_name" in node.attrs]
 
+    def _named_parts(self) -> Mapping[str, Any]:
+        """All state that has a value, also what is in no collection. A table goes as the entries that it has now."""
+        listed = {variable._cell: None for variable in self.variables}
+        held = self._self_resources.everything()
+        cells = [cell for cell in listed | dict.fromkeys(held) if isinstance(cell, Cell) and cell.array is not None]
+        for table in held:
+            if id(table) not in self._self_tables and hasattr(table, "row_of"):
+                from rillet._src.ops.lookup import adopt_table
+
+                self._self_tables[id(table)] = adopt_table(table)
+        state = {"variables": list(map(self._variable, cells)), "_tables": list(self._self_tables.values())}
+        return {**super()._named_parts(), **state}
+
     @cached_property
     def _self_trainable(self) -> set[Cell]:
         saved = meta_graphs.variable_defs(self._self_meta_graph, "trainable_variables")
@@ -104,8 +120,7 @@ class PrunedModel(AutoTrackable):
         return {self._cell(node) for node in nodes if "shared_name" in node.attrs}
 
     def _cell(self, node: Operation) -> Cell:
-        attrs, name = node.attrs, node.attrs["shared_name"] or node.name
-        return self._self_resources.get(attrs["container"], name, lambda: Cell(attrs["dtype"], attrs["shape"], name))
+        return cell_of_node(node, self._self_resources)
 
     def _variable(self, cell: Cell) -> Variable:
         if id(cell) not in self._self_variables:
@@ -116,15 +131,28 @@ class PrunedModel(AutoTrackable):
         targets = [fetch for fetch in fetches if isinstance(fetch, Operation)]
         results = [fetch for fetch in fetches if not isinstance(fetch, Operation)]
         distinct = list(dict.fromkeys(feeds))
-        pruned = prune(self.graph, distinct, results, targets, self._self_resources)
+        assets = self._assets_used(distinct, fetches)
+        pruned = prune(self.graph, [*distinct, *assets], results, targets, self._self_resources)
         # Where several keys name one tensor, the last one counts, as it does in a session's `feed_dict`.
         unused = dict(zip(distinct, pruned.inputs))
         inputs = [
             unused.pop(x) if x in unused else pruned.graph.placeholder(_spec(x).input_spec()) for x in feeds[::-1]
         ]
-        captures = [self._own_handle(handle) for handle in pruned.captures]
+        captures = [*assets.values(), *map(self._own_handle, pruned.captures)]
         inputs = [*inputs[::-1], *pruned.inputs[len(distinct) :]]
         return Function(name, pruned.graph, inputs, pruned.outputs, pruned.effects, captures)
+
+    def _assets_used(self, feeds: Sequence[SymbolicTensor], fetches: Sequence[Any]) -> dict[SymbolicTensor, Tensor]:
+        """Their paths are captured, not built in, so that they follow the model when it is saved elsewhere."""
+        listed = [
+            meta_graphs.node_named(self._self_names, x.tensor_info.name) for x in assets_of(self._self_meta_graph)
+        ]
+        nodes = needed_nodes(feeds, fetches) if listed else []
+        used = {
+            tensor.op for tensor in (*fetches, *(x for node in nodes for x in node.inputs)) if hasattr(tensor, "op")
+        }
+        pairs = [(node.outputs[0], asset.asset_path) for node, asset in zip(listed, self.asset_paths) if node in used]
+        return {tensor: path for tensor, path in pairs if tensor not in set(feeds)}
 
     def _own_handle(self, handle: Any) -> Tensor:
         """Tapes know a variable by its handle, so all functions capture the same one."""

@@ -1,7 +1,9 @@
-"""The two ways to open a SavedModel: as an object, or into a session."""
+"""Saving a SavedModel, and the two ways to open one: as an object, or into a session."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rillet._src.core.context import runtime, using
@@ -14,6 +16,39 @@ class LoadOptions(NamedTuple):
     allow_partial_checkpoint: bool = False
     experimental_io_device: str | None = None
     experimental_skip_checkpoint: bool = False
+
+
+@dataclass
+class SaveOptions:
+    """What to add to a SavedModel, or to leave out. The options about devices and namespaces have nothing to act on."""
+
+    namespace_whitelist: Sequence[str] | None = None
+    save_debug_info: bool = False
+    function_aliases: Mapping[str, Any] | None = None
+    experimental_debug_stripper: bool = False
+    experimental_io_device: str | None = None
+    experimental_variable_policy: Any = None
+    experimental_custom_gradients: bool = True
+    experimental_image_format: bool = False
+    experimental_skip_saver: bool = False
+    experimental_sharding_callback: Any = None
+    extra_tags: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        for name in "experimental_debug_stripper", "experimental_image_format", "experimental_sharding_callback":
+            if getattr(self, name):
+                raise NotImplementedError(f"SaveOptions: `{name}` is not supported.")
+
+
+def save(obj: Any, export_dir: Any, signatures: Any = None, options: SaveOptions | None = None) -> None:
+    """Saves an object with its variables, tables, assets and traced functions, for rillet and TensorFlow to load.
+
+    `signatures` is what a server offers: a function for one signature, or a dict of them. By default it is the
+    signatures of a loaded model, or else the object's one function, if that has an `input_signature`.
+    """
+    from rillet._src.saving import export
+
+    export.write(obj, export_dir, signatures, options or SaveOptions())
 
 
 def load(export_dir: Any, tags: Any = None, options: LoadOptions | None = None) -> Any:

@@ -1,0 +1,213 @@
+"""Replaces files and folders so that a failure at any moment leaves the old or the new state, whole."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from rillet._src.core.errors import NotFoundError, OpError, PermissionDeniedError
+from rillet._src.files import access
+from rillet._src.files.filesystem import _remote, exists, isdir, listdir, makedirs, open_binary, reporting
+from rillet._src.files.paths import is_local, join, split
+
+STAGING = ".rillet-staged"
+_CURRENT_FOLDER, _EXCHANGE = -100, 2
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EPERM, errno.EXDEV, errno.EMLINK)
+
+
+def replace(source: str, target: str) -> None:
+    """Renames a file, over `target` if that exists."""
+    access.check(target, writing=True)
+    with reporting(target):
+        if is_local(target):
+            os.replace(source, target)
+        else:
+            filesystem, uri = _remote(source)
+            filesystem.cp_file(uri, _remote(target)[1])
+            filesystem.rm_file(uri)
+
+
+def discard(path: str) -> None:
+    """Removes a file or a whole folder, if there is one."""
+    access.check(path, writing=True)
+    with suppress(NotFoundError), reporting(path):
+        if is_local(path):
+            (shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
+            return
+        filesystem, uri = _remote(path)
+        if not isdir(path):
+            filesystem.rm_file(uri)
+            return
+        for name in listdir(path):
+            discard(join(path, name))
+        filesystem.rmdir(uri)
+
+
+def tidy(*paths: str) -> None:
+    """Removes what no state needs any more. A failure to do so is no failure of the save."""
+    for path in paths:
+        with suppress(OpError):
+            discard(path)
+
+
+@contextmanager
+def _temporary(path: str) -> Iterator[str]:
+    """A name that becomes `path` if the block succeeds. It is always the same, so leftovers do not pile up."""
+    folder, name = split(path)
+    temporary = join(folder, f".{name}.tmp")
+    discard(temporary)  # It may be a hard link to a file in use.
+    try:
+        yield temporary
+        replace(temporary, path)
+    except BaseException:
+        tidy(temporary)
+        raise
+
+
+@contextmanager
+def writing(path: str) -> Iterator[Any]:
+    """A binary file that appears at `path` only when it is complete."""
+    with _temporary(path) as temporary, reporting(path), open_binary(temporary, "w") as file:
+        yield file
+
+
+def write_bytes(path: str, data: bytes) -> None:
+    with writing(path) as file:
+        file.write(data)
+
+
+def copy(source: str, target: str) -> None:
+    with reporting(source), open_binary(source) as original, writing(target) as file:
+        shutil.copyfileobj(original, file, 1 << 22)
+
+
+def link(source: str, target: str) -> None:
+    """Gives `target` the contents of `source`, without a copy where the filesystem has hard links."""
+    if not is_local(source):
+        copy(source, target)
+        return
+    with _temporary(target) as temporary, reporting(target):
+        try:
+            os.link(source, temporary, follow_symlinks=False)
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+            shutil.copy2(source, temporary, follow_symlinks=False)
+    tidy(temporary)  # A rename does nothing if both names are links to one file.
+
+
+def exchange(first: str, second: str) -> None:
+    """Swaps two local folders in one step. Raises `OSError` where the system cannot."""
+    library = ctypes.CDLL(None, use_errno=True) if os.name == "posix" else None
+    one, other = os.fsencode(first), os.fsencode(second)
+    if hasattr(library, "renameat2"):
+        failed = library.renameat2(_CURRENT_FOLDER, one, _CURRENT_FOLDER, other, _EXCHANGE)  # type: ignore[union-attr]
+    elif hasattr(library, "renamex_np"):
+        failed = library.renamex_np(one, other, _EXCHANGE)  # type: ignore[union-attr]
+    else:
+        raise OSError(errno.ENOSYS, "Folders cannot be exchanged")
+    if failed:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+class Folder:
+    """A folder with one state, which a reader knows by a main file, and perhaps with other people's files too.
+
+    Args:
+        mains: The names that the main file may have, in the order in which a reader tries them.
+        is_own: Whether a path in the folder is part of the state, and so goes with it.
+    """
+
+    def __init__(self, path: str, mains: tuple[str, ...], is_own: Callable[[str], bool]) -> None:
+        self.path, self.mains, self.is_own = access.resolve(path), mains, is_own
+
+    def replace(self, build: Callable[[str], None]) -> None:
+        """`build(folder)` writes the new state into an empty folder, its main file last and atomically."""
+        staged = join(self.path, STAGING)
+        if is_staged(self.path, self.mains):
+            self._install(staged)
+        discard(staged)
+        sibling = self._sibling()
+        try:
+            makedirs(sibling or staged)
+            build(sibling or staged)
+            if sibling:
+                self._swap(sibling)
+            else:
+                self._install(staged)
+        finally:
+            if sibling or not is_staged(self.path, self.mains):
+                tidy(sibling or staged)
+
+    def _sibling(self) -> str | None:
+        """A free name beside the folder, if what is built there can take the folder's place in one step."""
+        if not is_local(self.path) or os.path.ismount(self.path):
+            return None
+        parent, name = split(self.path)
+        sibling = join(parent, f".{name}{STAGING}")
+        with suppress(FileNotFoundError):
+            if (os.getcwd() + os.sep).startswith(self.path + os.sep):  # The process would be left in the old one.
+                return None
+        try:
+            discard(sibling)
+            if exists(self.path):
+                trials = join(sibling, "0"), join(sibling, "1")
+                for trial in trials:
+                    makedirs(trial)
+                exchange(*trials)
+                discard(sibling)
+        except (OSError, PermissionDeniedError):
+            tidy(sibling)
+            return None
+        return sibling
+
+    def _swap(self, sibling: str) -> None:
+        with reporting(self.path):
+            if not os.path.exists(self.path):
+                os.rename(sibling, self.path)
+                return
+            self._carry_over(sibling, "")
+            exchange(sibling, self.path)
+
+    def _carry_over(self, sibling: str, inner: str) -> None:
+        """Links the files that are not part of the old state into the new folder."""
+        for name in listdir(join(self.path, inner)):
+            relative = f"{inner}{name}"
+            source, target = join(self.path, relative), join(sibling, relative)
+            if os.path.isdir(source) and (os.path.isdir(target) or not os.path.islink(source)):
+                makedirs(target)
+                self._carry_over(sibling, f"{relative}/")
+            elif not self.is_own(relative) and not os.path.lexists(target):
+                link(source, target)
+        shutil.copymode(join(self.path, inner), join(sibling, inner))
+
+    def _install(self, staged: str) -> None:
+        """While the folder has no main file, rillet reads the staged state, and other readers find none."""
+        new = list(_files_in(staged))
+        for name in reversed(self.mains):
+            discard(join(self.path, name))
+        for inner in {"", *(split(name)[0] for name in new)}:
+            makedirs(join(self.path, inner))
+            for name in listdir(join(self.path, inner)):
+                if self.is_own(join(inner, name)):
+                    discard(join(self.path, inner, name))
+        for name in sorted(new, key=lambda name: name in self.mains):
+            link(join(staged, name), join(self.path, name))
+
+
+def is_staged(folder: str, mains: tuple[str, ...]) -> bool:
+    """Whether a save was cut short while moving in, so that the whole state is the one in `STAGING`."""
+    return not any(exists(join(folder, name)) for name in mains) and any(
+        exists(join(folder, STAGING, name)) for name in mains
+    )
+
+
+def _files_in(folder: str) -> Iterator[str]:
+    for name in listdir(folder):
+        inner = join(folder, name)
+        yield from (f"{name}/{each}" for each in _files_in(inner)) if isdir(inner) else [name]
