@@ -22,6 +22,7 @@ from rillet import (
     quantization,
     ragged,
     random,
+    runtime,
     saved_model,
     sets,
     signal,

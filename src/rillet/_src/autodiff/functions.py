@@ -185,8 +185,9 @@ def _run(function: Function, inputs: Sequence[Any]) -> list[Tensor]:
         arrays = [tensor.array for tensor in inputs]
     except AttributeError:
         return function.call(inputs)  # Dispatch explains what is wrong.
+    context: Any = current.get().context  # An eager one, which chooses the engine.
     with using(runtime()):
-        results = runtime().call(function, arrays)
+        results = context.call(function, arrays)
     return [EagerTensor(array, output.dtype.base_dtype) for array, output in zip(results, function.outputs)]
 
 

@@ -46,6 +46,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--top", type=int, default=15, metavar="COUNT", help="how many kernels and nodes to list")
     add("--trace", metavar="FILE", help="write one call as JSON that Perfetto opens")
 
+    add = commands.add_parser("export", parents=[running], help="write a model in another format").add_argument
+    add("--stablehlo", action="store_true", required=True, help="as the text of a StableHLO module")
+    add("--shape", action="append", default=[], metavar="NAME=SIZES", help="an input's shape, such as x=1,28,28")
+    add("--output", "-o", metavar="FILE", help="write to this file, not to stdout")
+
     add = commands.add_parser("run", parents=[running], help="run a model on arrays or on a JSON request").add_argument
     add("--output", "-o", metavar="FILE", help="write the results to a .npy, .npz or .json file, not to stdout")
     add("--outdir", metavar="FOLDER", help="write each output to NAME.npy in this folder, not to stdout")
@@ -82,6 +87,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             from rillet._src.cli.bench import bench
 
             bench(options)
+        elif options.command == "export":
+            from rillet._src.cli.export import export
+
+            export(options)
         else:
             from rillet._src.cli.run import run
 

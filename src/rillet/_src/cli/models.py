@@ -14,12 +14,14 @@ from rillet._src.codecs.checkpoints import checkpoint_exists
 from rillet._src.core import nest
 from rillet._src.core.dtypes import of_numpy, resource
 from rillet._src.core.errors import DataLossError
-from rillet._src.core.specs import Array
-from rillet._src.core.tensor import EagerTensor
+from rillet._src.core.specs import Array, Spec
+from rillet._src.core.tensor import EagerTensor, Tensor
+from rillet._src.graph.function import Function, trace
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.imported import Namespace, canonical
 from rillet._src.graph.importer import add_nodes
 from rillet._src.graph.nodes import Operation, SymbolicTensor
+from rillet._src.graph.pruning import prune
 from rillet._src.runtime.session import Session
 from rillet._src.saving import meta_graphs, names, saved_model
 from rillet._src.saving.checkpoint_files import latest_checkpoint
@@ -45,6 +47,12 @@ class Call:
     @property
     def nodes(self) -> list[Operation]:
         return needed_nodes(list(dict.fromkeys(self.inputs.values())), list(self.outputs.values()))
+
+    @property
+    def fetches(self) -> tuple[dict[str, str], list[str]]:
+        """The names of the outputs that are tensors, by key, and of those that are operations."""
+        results = {key: x.name for key, x in self.outputs.items() if not isinstance(x, Operation)}
+        return results, [x.name for x in self.outputs.values() if isinstance(x, Operation)]
 
 
 class Model:
@@ -124,24 +132,46 @@ class Model:
         )
         return session
 
+    def _is_loadable(self, call: Call) -> bool:
+        return bool(self.folder and call.signature and call.key in getattr(self._loaded, "signatures", ()))
+
+    def _call_signature(self, call: Call, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+        outputs = self._loaded.signatures[call.key](**tensors)
+        return {
+            key + suffix: tensor
+            for key in sorted(outputs)
+            for suffix, tensor in zip(components(call.signature.outputs[key]), nest.flatten(outputs[key], True))
+            if tensor is not None
+        }
+
     def runner(self, call: Call) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
         """Loads the model, and gives the function from a call's inputs to its outputs."""
-        results = {key: tensor.name for key, tensor in call.outputs.items() if not isinstance(tensor, Operation)}
-        if self.folder and call.signature and call.key in getattr(self._loaded, "signatures", ()):
-            function = self._loaded.signatures[call.key]
+        if self._is_loadable(call):
 
             def run_signature(arrays: Mapping[str, Array]) -> dict[str, Array]:
-                outputs = function(**{key: EagerTensor(array, of_numpy(array.dtype)) for key, array in arrays.items()})
-                return {
-                    key + suffix: tensor.array
-                    for key in sorted(outputs)
-                    for suffix, tensor in zip(components(call.signature.outputs[key]), nest.flatten(outputs[key], True))
-                    if tensor is not None
-                }
+                tensors = {key: EagerTensor(array, of_numpy(array.dtype)) for key, array in arrays.items()}
+                return {key: tensor.array for key, tensor in self._call_signature(call, tensors).items()}
 
             return run_signature
-        session, targets = self._session, [x.name for x in call.outputs.values() if isinstance(x, Operation)]
+        session, (results, targets) = self._session, call.fetches
         return lambda arrays: session.run([results, targets], {call.inputs[k].name: v for k, v in arrays.items()})[0]
+
+    def function(self, call: Call, keys: Sequence[str]) -> tuple[Function, list[str]]:
+        """Loads the model, and gives a call as a function of these inputs, with the keys of its outputs."""
+        if self._is_loadable(call):
+            outputs: dict[str, Tensor] = {}
+
+            def body(*tensors: Tensor) -> list[Tensor]:
+                outputs.update(self._call_signature(call, dict(zip(keys, tensors))))
+                return list(outputs.values())
+
+            return trace(body, [Spec(call.inputs[key].dtype.base_dtype, None) for key in keys], call.key), list(outputs)
+        session, (results, targets) = self._session, call.fetches
+        feeds, fetches, operations = (
+            list(map(session.graph.as_graph_element, names))
+            for names in ([call.inputs[key].name for key in keys], results.values(), targets)
+        )
+        return prune(session.graph, feeds, fetches, operations, session.resources), list(results)
 
 
 def open_models(path: str, tag_set: str | None, checkpoint: str | None, every: bool = False) -> list[Model]:

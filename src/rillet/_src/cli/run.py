@@ -39,8 +39,8 @@ def run(options: argparse.Namespace) -> None:
             for call in calls
         ]
         for call, batches in zip(calls, feeds):
-            _check_shapes(call, batches[0])
-            _check_shapes(call, batches[-1])
+            check_shapes(call, batches[0])
+            check_shapes(call, batches[-1])
         prefixes = [f"{call.key}/" if options.all else "" for call in calls]
         keys = [
             p + key
@@ -65,7 +65,7 @@ def chosen_calls(model: Model, inputs: arrays.Inputs, options: argparse.Namespac
     named = [name for name in inputs.values if name]
     if options.all and model.signatures:
         calls = [model.signature_call(key) for key in model.signatures]
-        fitting = [call for call in calls if not _mismatch(call, _by_key(call, inputs.values))]
+        fitting = [call for call in calls if not _mismatch(call, by_key(call, inputs.values))]
         if not fitting:
             raise ValueError(f"No signature takes exactly the inputs {named}. `rillet show` lists what each takes.")
         return fitting
@@ -80,7 +80,7 @@ def chosen_calls(model: Model, inputs: arrays.Inputs, options: argparse.Namespac
     return [model.graph_call(options.fetch, named)]
 
 
-def _by_key(call: Call, values: Mapping[Any, Any]) -> dict[Any, Any]:
+def by_key(call: Call, values: Mapping[Any, Any]) -> dict[Any, Any]:
     """An input may go by its key or its tensor's name, and needs no name if it is the only one left."""
     keys = {tensor.name: key for key, tensor in call.inputs.items()}
     named = {name if name in call.inputs else keys.get(canonical(name), name): x for name, x in values.items() if name}
@@ -99,7 +99,7 @@ def _mismatch(call: Call, given: Mapping[Any, Any]) -> str:
 
 
 def checked_feeds(call: Call, values: Mapping[Any, Any]) -> dict[str, Array]:
-    given = _by_key(call, values)
+    given = by_key(call, values)
     if problem := _mismatch(call, given):
         expected = ", ".join(f"{key} ({x.dtype.base_dtype.name}, shape {x.shape})" for key, x in call.inputs.items())
         raise ValueError(f"{problem} Expected inputs: {expected or 'none'}.")
@@ -121,7 +121,7 @@ def _converted(key: str, value: Any, tensor: SymbolicTensor) -> Array:
     return array
 
 
-def _check_shapes(call: Call, batch: Mapping[str, Array]) -> None:
+def check_shapes(call: Call, batch: Mapping[str, Array]) -> None:
     for key, array in batch.items():
         shape = call.inputs[key].shape
         if not shape.is_compatible_with(array.shape):

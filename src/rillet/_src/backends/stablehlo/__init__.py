@@ -1,0 +1,1 @@
+"""Lowers functions to StableHLO, and runs that on XLA."""
