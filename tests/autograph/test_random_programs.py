@@ -147,7 +147,8 @@ def observed(program, arguments):
         traceback = error.__traceback__
         while traceback.tb_next:
             traceback = traceback.tb_next
-        return type(error), traceback.tb_lineno, notes
+        # Python 3.11 can put the read of an unbound local on the line before.
+        return type(error), isinstance(error, NameError) or traceback.tb_lineno, notes
 
 
 def inputs(seed):

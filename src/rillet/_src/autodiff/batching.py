@@ -107,14 +107,17 @@ def _holds_bodies(function: Function) -> bool:
     )
 
 
-def map_rows(function: Function, stacks: Sequence[Tensor], count: Any, may_loop: bool = True) -> list[Tensor]:
+def map_rows(
+    function: Function, stacks: Sequence[Tensor], count: Any, may_loop: bool = True, vectorize: bool = True
+) -> list[Tensor]:
     """The outputs of `function`, stacked, for each of the `count` rows of `stacks`. Its captures are shared."""
     watch_variables(variables_of(function.captures))
-    if executing_eagerly() and _holds_bodies(function):  # Their gradients exist only within a function.
-        whole = trace(lambda: map_rows(function, stacks, count, may_loop), [], function.name)
+    # The gradients of branches and loops exist only within a function.
+    if executing_eagerly() and (_holds_bodies(function) or not vectorize):
+        whole = trace(lambda: map_rows(function, stacks, count, may_loop, vectorize), [], function.name)
         return call(whole, whole.captures)
     inputs = [*map(Rows, stacks, map(plain_spec, function.inputs)), *function.captures]
-    if not _has_effects(function):
+    if vectorize and not _has_effects(function):
         try:
             with using(_Batching(count, may_loop)):
                 outputs = function.replay(inputs, inline=True)

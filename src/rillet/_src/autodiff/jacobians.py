@@ -1,4 +1,4 @@
-"""Jacobians, as one backward pass for each element of the target."""
+"""Jacobians, as one backward pass for each element of the target. The passes run together where they can."""
 
 from __future__ import annotations
 
@@ -6,17 +6,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rillet._src.autodiff.backward import Gradients
-from rillet._src.autodiff.functions import call
+from rillet._src.autodiff.batching import map_rows
 from rillet._src.autodiff.values import dense, gradient_spec, value_of
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import Tensor
-from rillet._src.graph.control_flow import while_loop
-from rillet._src.graph.function import trace
-from rillet._src.graph.tensor_array import TensorArray
-from rillet._src.ops import casting, creation, joining, logic, reductions, shaping
+from rillet._src.graph.function import Function, trace
+from rillet._src.ops import basic, casting, creation, joining, logic, reductions, shaping
 
-_MOST_PASSES_UNCOMPILED = 256
+_MOST_SEPARATE_PASSES = 4
+_LARGEST_VECTORIZED = 1 << 25  # Elements in one intermediate result, over all passes.
+
+
+def _is_small(one_pass: Function, count: Tensor) -> bool:
+    """Whether all passes fit in memory at once. Unknown sizes are taken to be small."""
+    tensors = [tensor for node in one_pass.nodes if node.type != "Placeholder" for tensor in node.outputs]
+    largest = max((tensor.shape.num_elements() or 1 for tensor in tensors), default=1)
+    return largest * int(basic.get_static_value(count) or 1) <= _LARGEST_VECTORIZED
 
 
 def jacobians(
@@ -34,21 +40,9 @@ def jacobians(
         connected[:] = [grad is not None for grad in found]
         return [dense(grad) for grad in found if grad is not None]
 
-    def looped() -> list[Tensor]:
+    if not executing_eagerly() or (may_trace and int(count) > _MOST_SEPARATE_PASSES):
         one_pass = trace(gradients, [Spec(count.dtype, ())], "jacobian")
-
-        def body(index: Tensor, arrays: list[TensorArray]) -> Any:
-            rows = one_pass.replay([index, *one_pass.captures])
-            return index + 1, [array.write(index, row) for array, row in zip(arrays, rows)]
-
-        arrays = [TensorArray(row.dtype, count) for row in one_pass.outputs]
-        return [array.stack() for array in while_loop(lambda index, _: index < count, body, (0, arrays))[1]]
-
-    if not executing_eagerly():
-        stacks = looped()
-    elif may_trace and int(count) > _MOST_PASSES_UNCOMPILED:
-        function = trace(looped, [], "jacobian")
-        stacks = call(function, function.captures)
+        stacks = map_rows(one_pass, [creation.range(count)], count, vectorize=may_trace and _is_small(one_pass, count))
     else:
         passes = [gradients(index) for index in range(max(int(count), 1))]
         stacks = [joining.stack(column)[: int(count)] for column in zip(*passes)]
