@@ -324,3 +324,39 @@ def test_python_details_are_kept():
 
     with tf.Graph().as_default():
         assert tf.autograph.to_graph(function)(1) == function(1)
+
+
+def test_builtins_and_discarded_expressions():
+    hits = tf.Variable(0)
+
+    def function(x):
+        hits.assign(0)
+        hits.assign_add(1) if x[0] > 0 else None
+        x[1] > 0 and hits.assign_add(2)
+        return hits + 0, any(x > 1), all([x[0] > 0, 1]), bool(x[0]), max(x), min(x[0], 1.0, x[1]), int(x[1]), len(x)
+
+    agrees(function, [0.0, 2.5], [1.0, -1.0])
+
+
+def test_a_raise_under_a_tensor_condition_is_explained():
+    def function(x):
+        if x < 0:
+            raise KeyError("negative")
+
+    with pytest.raises(KeyError) as caught:
+        tf.function(function)(tf.constant(1))
+    assert "use `assert`" in caught.value.__notes__[0]
+
+
+def test_datasets():
+    def function(limit):
+        total = 0
+        for x in tf.data.Dataset.range(9).map(lambda x: 10 * x if x % 2 == 0 else x):
+            if int(x) > limit:
+                break
+            total += int(x)
+        else:
+            total = -total
+        return total
+
+    agrees(function, 30, 100)

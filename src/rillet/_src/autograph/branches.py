@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import threading
+import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from rillet._src.autograph import jumps
+from rillet._src.autograph import jumps, syntax
 from rillet._src.autograph.joining import UNUSED, Builder, Junction
 from rillet._src.autograph.jumps import Exit, Jump
 from rillet._src.autograph.liveness import Needs
@@ -57,7 +60,7 @@ def keeps_going(test: Any) -> bool:
     return False
 
 
-def _nonzero(value: Any) -> Tensor:
+def nonzero(value: Any) -> Tensor:
     tensor = convert_to_tensor(value)
     if tensor.dtype is dtypes.bool_:
         return tensor
@@ -66,7 +69,7 @@ def _nonzero(value: Any) -> Tensor:
 
 def truth(value: Any) -> Tensor:
     """A tensor's truth, as a scalar."""
-    tensor = _nonzero(value)
+    tensor = nonzero(value)
     if tensor.shape.rank is not None and any(size not in (1, None) for size in tensor.shape):
         raise ValueError(
             f"A condition must have one element, but has shape {tensor.shape}. Use `reduce_all` or `where`."
@@ -107,6 +110,9 @@ class Conditional:
                 with using(graph):
                     ends.append(thunk() or jumps.NEXT)
                 states.append([place.get() for place in self.places])
+            except Exception as error:
+                _note_raise(error, self.site)
+                raise
             finally:
                 restore(self.places, before)
         junction = Junction(graphs)
@@ -142,6 +148,14 @@ class Conditional:
     def _explained(self, subject: str, error: Exception) -> Exception:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         return kind(f"{subject} depends on a tensor condition at {self.site}, but {str(error).rstrip('.')}.")
+
+
+def _note_raise(error: Exception, site: Site) -> None:
+    """Explains a `raise` statement that ran although its condition may be false."""
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    nodes = syntax.own_nodes(site.scope.body if frame.f_code.co_filename == site.scope.origin.co_filename else [])
+    if not hasattr(error, "__notes__") and any(isinstance(node, ast.Raise) and node.lineno == line for node in nodes):
+        error.add_note("Both sides of a tensor condition are traced. To check a value on every call, use `assert`.")
 
 
 def _add_node(test: Tensor, functions: Sequence[Any]) -> list[Tensor]:
@@ -183,9 +197,12 @@ def result_of(site: Site, jump: Jump) -> Any:
 
 
 def _choose_value(site: Site, closure: Closure, test: Tensor, *thunks: Callable[[], Any]) -> Any:
-    returning = [lambda thunk=thunk: jumps.returning(thunk()) for thunk in thunks]
+    def returning(thunk: Callable[[], Any]) -> Jump:
+        value = thunk()
+        return jumps.returning(None if hasattr(site.node, "is_discarded") else value)
+
     chooser = Conditional(site, places_of(site, closure, site.parts), None)
-    return chooser.choose(test, *returning, result="An expression").value  # type: ignore[union-attr]
+    return chooser.choose(test, *[partial(returning, thunk) for thunk in thunks], result="An expression").value  # type: ignore[union-attr]
 
 
 def if_expression(site: Site, closure: Closure, as_test: bool) -> Any:
@@ -203,7 +220,7 @@ def short_circuit(site: Site, closure: Closure, as_test: bool, is_and: bool) -> 
 
 
 def negation(value: Any) -> Any:
-    return logic.logical_not(_nonzero(value)) if is_traced(value) else not value
+    return logic.logical_not(nonzero(value)) if is_traced(value) else not value
 
 
 def assertion(site: Site, closure: Closure) -> None:

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from rillet._src.autograph.branches import is_traced
+from rillet._src.autograph.branches import is_traced, nonzero, truth
 from rillet._src.autograph.iterables import Combined, can_trace
 from rillet._src.core import dtypes
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.graph.tensor_array import TensorArray
-from rillet._src.ops import arithmetic, casting, creation, printing, reductions, shaping, string_numbers
+from rillet._src.ops import arithmetic, casting, creation, joining, printing, reductions, shaping, string_numbers
 
 OVERLOADS: dict[int, Callable[..., Any]] = {}  # By the id of the builtin.
 
@@ -74,11 +74,27 @@ _overload(int)(_converting(dtypes.int32))
 _overload(float)(_converting(dtypes.float32))
 
 
-def _extreme(builtin: Any, of_pair: Callable[..., Any], of_rows: Callable[..., Any]) -> None:
-    def holds_traced(value: Any) -> bool:
-        return any(map(is_traced, value)) if type(value) in (list, tuple) else is_traced(value)
+_overload(bool)(truth)
 
-    @_overload(builtin, holds_traced)
+
+def _holds_traced(value: Any) -> bool:
+    return any(map(is_traced, value)) if type(value) in (list, tuple) else is_traced(value)
+
+
+def _quantifier(builtin: Any, reduction: Callable[..., Any]) -> None:
+    @_overload(builtin, _holds_traced)
+    def quantify(values: Any) -> Any:
+        if is_traced(values):
+            return reduction(nonzero(values), 0)
+        return reduction(joining.stack([truth(x) if is_traced(x) else bool(x) for x in values]))
+
+
+_quantifier(any, reductions.reduce_any)
+_quantifier(all, reductions.reduce_all)
+
+
+def _extreme(builtin: Any, of_pair: Callable[..., Any], of_rows: Callable[..., Any]) -> None:
+    @_overload(builtin, _holds_traced)
     def extreme(*values: Any, **options: Any) -> Any:
         if options:
             return builtin(*values, **options)

@@ -195,6 +195,9 @@ class _Rewriter:
 
     statement_TryStar = statement_Try
 
+    def statement_Expr(self, node: ast.Expr) -> ast.stmt:
+        return _changed(node, value=self.expression(_changed(node.value, is_discarded=True)))
+
     def statement_Return(self, node: ast.Return) -> ast.stmt:
         value = self.expression(node.value)
         return ast.Return(self.call(jumps.returning, value or ast.Constant(None)) if self.is_part else value)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
+from rillet._src.autograph.conversion import call_converted
 from rillet._src.core import dtypes, nest
 from rillet._src.core.context import runtime, using
 from rillet._src.core.type_specs import TensorSpec
@@ -18,7 +20,7 @@ def users(function: Any) -> Callable[..., Any]:
     """A user's function, with its Python control flow made fit for tensors."""
     if not callable(function):
         raise TypeError(f"A function is required, but got {function!r}.")
-    return function
+    return partial(call_converted, function)
 
 
 def spread(function: Any) -> Callable[[Any], Any]:

@@ -21,6 +21,7 @@ from rillet._src.ops import basic, calls
 from rillet._src.ops.variables import READERS
 
 _LARGEST_KNOWN_CAPTURE = 64
+_WAYS_OUT = "Return it from that function. In a tensor loop, collect values in a `TensorArray`, not in a list."
 
 
 class Function:
@@ -120,7 +121,7 @@ class FuncGraph(Graph, Trace):
                 if tensor.dtype not in dtypes.INEXACT or tensor.array.size > _LARGEST_KNOWN_CAPTURE:
                     spec = plain_spec(tensor)  # A graph is full of cycles, so what it holds is freed late.
             elif not self.is_inside(getattr(tensor, "graph", None)):
-                raise TypeError(f"{tensor!r} was made in another trace, which has ended. Return it from that function.")
+                raise TypeError(f"{tensor!r} was made in another trace, which has ended. {_WAYS_OUT}")
             inner = self.placeholder(spec if spec.dtype is spec.dtype.base_dtype else plain_spec(tensor), "capture")
             self.captured[id(tensor)] = tensor, inner
             self.outer_values[inner.op] = tensor
