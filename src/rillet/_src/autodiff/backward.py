@@ -16,7 +16,7 @@ from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import Tensor
 from rillet._src.graph.function import plain_spec, trace
 from rillet._src.graph.nodes import Operation
-from rillet._src.ops.variables import READERS
+from rillet._src.ops.variables import READERS, read
 
 # `(op, inputs, attrs, outputs)`, or `(rule, inputs, None, outputs)` where `rule(grads)` gives the inputs' gradients.
 Step: TypeAlias = tuple[Any, Sequence[Tensor], Any, Sequence[Tensor]]
@@ -45,11 +45,11 @@ class Recording:
     def watch_variable(self, variable: Any) -> None:
         handle = variable._handle
         self.variables.setdefault(id(handle), variable)
-        if variable.dtype in DIFFERENTIABLE:
+        if variable._dtype in DIFFERENTIABLE:
             self.watched[id(handle)] = handle
 
     def note_read(self, variable: Any) -> None:
-        if self.watches_variables and variable.trainable:
+        if self.watches_variables and variable._trainable:
             self.watch_variable(variable)
 
     def record(self, op: Any, inputs: Sequence[Tensor], attrs: Attrs | None, outputs: Sequence[Tensor]) -> None:
@@ -90,14 +90,13 @@ def backward(
     kept = set(map(id, sources))
     totals: dict[int, Gradient] = {}
     done: dict[int, Gradient] = {}
-    arriving: Iterable[tuple[Tensor, Any]] = [
-        (target, ones_like(target) if seed is None else seed)
+    arriving: Iterable[tuple[int, Any]] = [
+        (id(target), ones_like(target) if seed is None else seed)
         for target, seed in zip(targets, seeds, strict=True)
         if id(target) in live
     ]
     while True:
-        for tensor, grad in arriving:
-            key = id(tensor)
+        for key, grad in arriving:
             if grad is not None and key in live:
                 totals[key] = add(totals[key], grad) if key in totals else grad
         if not path:
@@ -112,7 +111,9 @@ def backward(
                 if id(output) in kept:
                     done[id(output)] = grad
         if needed:
-            arriving = zip(step[1], _step_gradients(step, grads, [id(tensor) in live for tensor in step[1]]))
+            keys = list(map(id, step[1]))
+            found = grads if step[0] is read else _step_gradients(step, grads, list(map(live.__contains__, keys)))
+            arriving = zip(keys, found)
 
 
 def _step_gradients(step: Step, grads: Gradients, wanted: Sequence[bool]) -> Gradients:

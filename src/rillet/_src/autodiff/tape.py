@@ -14,11 +14,13 @@ from rillet._src.autodiff.values import gradient_spec, value_of, zeros_like
 from rillet._src.core import nest
 from rillet._src.core.context import current, scope_of
 from rillet._src.core.conversion import convert_to_tensor
-from rillet._src.core.tensor import Tensor
+from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.type_specs import CompositeTensor
 from rillet._src.ops import creation
 from rillet._src.ops.indexed_slices import IndexedSlices
 from rillet._src.ops.variable import Variable
+
+_PLAIN_SOURCES = {Variable, EagerTensor}
 
 
 class UnconnectedGradients(enum.Enum):
@@ -30,7 +32,7 @@ class UnconnectedGradients(enum.Enum):
 
 def _unwrap(value: Any) -> Tensor | Variable:
     """The tensor or variable that `value` is or, like a Keras variable, wraps."""
-    if isinstance(value, Tensor | Variable):
+    if isinstance(value, (Tensor, Variable)):
         return value
     if hasattr(value, "__tf_tensor__"):
         inner = getattr(value, "value", None)
@@ -42,6 +44,8 @@ def _unwrap(value: Any) -> Tensor | Variable:
 
 def tensor_of(value: Any) -> Tensor:
     """The tensor by which a source or target takes part in a backward pass."""
+    if type(value) is EagerTensor:
+        return value
     value = _unwrap(value)
     return value.handle if isinstance(value, Variable) else value
 
@@ -128,6 +132,9 @@ class GradientTape:
             if len(seeds) != len(targets):
                 raise ValueError(f"There are {len(targets)} targets, but {len(seeds)} `output_gradients`.")
             seeds = [_seed(seed, tensor) for seed, tensor in zip(seeds, targets)]
+        is_flat = type(sources) is list and _PLAIN_SOURCES.issuperset(map(type, sources))
+        if is_flat and not zero:
+            return self._backward_pass(targets, list(map(tensor_of, sources)))(seeds)
         leaves = nest.flatten(sources)
         tensors = [
             tensor_of(getattr(leaf, "values", leaf) if isinstance(leaf, CompositeTensor) else leaf) for leaf in leaves

@@ -73,14 +73,15 @@ class Runtime(Context):
 class Scope:
     """The context and the tapes in force. Never changed: entering a tape or a trace makes a new one."""
 
-    __slots__ = ("context", "tapes")
+    __slots__ = ("context", "direct", "tapes")
 
     def __init__(self, context: Any, tapes: tuple[Recorder, ...] = ()) -> None:
         self.context: Context = context
         self.tapes = tapes
+        self.direct = context is None or context is PLAIN.context  # A fast path may compute an op, if it records it.
 
 
-# Eager, with no tape: the one case that fast paths take, by comparing `current.get() is PLAIN`.
+# Eager, with no tape: the case that every fast path takes, by comparing `current.get() is PLAIN`.
 PLAIN = Scope(None)
 current: ContextVar[Scope] = ContextVar("scope", default=PLAIN)
 

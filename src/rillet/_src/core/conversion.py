@@ -16,6 +16,7 @@ from rillet._src.core.tensor import EagerTensor, Operand, Tensor
 
 _converters: list[tuple[int, Any, Callable[..., Any]]] = []
 _PLAIN = {int, float, bool, complex, str, bytes}
+_INT = {int}
 
 
 def register_tensor_conversion_function(
@@ -33,6 +34,8 @@ def is_tensor(x: Any) -> bool:
 
 def convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None) -> Tensor:
     """`value` as a tensor. `dtype` is required of the result; `dtype_hint` is used only if the value fits it."""
+    if type(value) is EagerTensor and (dtype is None or dtype is value.dtype):
+        return value
     if dtype is not None:
         dtype = dtypes.as_dtype(dtype).base_dtype
     if not isinstance(value, Tensor):
@@ -68,6 +71,13 @@ def holds_tensor(value: Any) -> bool:
 
 def to_array(value: Any, dtype: DType | None = None) -> tuple[Array, DType]:
     """A private copy of a Python or NumPy value, and its dtype."""
+    kind = type(value)
+    if kind is float and (dtype is None or dtype is dtypes.float32) and -1e38 < value < 1e38:
+        return np.array(value, np.float32), dtypes.float32
+    if dtype is None or dtype is dtypes.int32:  # Sizes and axes, which are most of what is converted.
+        items = (value,) if kind is int else value if kind is list or kind is tuple else ()
+        if items and _INT.issuperset(map(type, items)) and min(items) >= -(2**31) and max(items) < 2**31:
+            return np.array(value, np.int32), dtypes.int32
     if isinstance(value, TensorShape):
         if not value.is_fully_defined():
             raise ValueError(f"Cannot convert the partly known shape {value} to a tensor.")

@@ -14,13 +14,15 @@ from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import OpError
 from rillet._src.core.kernels import QUIET
 from rillet._src.core.op import Op
-from rillet._src.core.specs import Array, Shape, Spec, broadcast
+from rillet._src.core.specs import Shape, Spec, broadcast
 from rillet._src.core.tensor import EagerTensor
 
 # From this many elements on, an eager op is worth compiling.
 LARGE = 1 << 17
 _NUMBERS_KEPT = 256
 _ONLY_NAME = {"name"}
+# Types that fast paths read with `__tf_tensor__`.
+READABLE: set[type] = set()
 
 _new, _ndarray, _scope, _quiet = object.__new__, np.ndarray, current.get, QUIET.copy
 
@@ -54,7 +56,7 @@ class Elementwise(Op):
 
     def quick_or(self, general: Callable[..., Any]) -> Callable[..., Any]:
         """A plain function that computes small eager calls at once, and passes all others to `general`."""
-        return (_quick_unary if self._arity == 1 else _quick_binary)(self._compute, self._results, general)
+        return (_quick_unary if self._arity == 1 else _quick_binary)(self, self._compute, self._results, general)
 
     def __call__(self, *args: Any, name: str | None = None, **keywords: Any) -> Any:
         if keywords or len(args) != self._arity:
@@ -63,45 +65,50 @@ class Elementwise(Op):
 
 
 def _quick_unary(
-    compute: Callable[..., Any], results: dict[DType, DType], general: Callable[..., Any]
+    op: Op, compute: Callable[..., Any], results: dict[DType, DType], general: Callable[..., Any]
 ) -> Callable[..., Any]:
     def call(x: Any, name: str | None = None) -> Any:
-        if type(x) is EagerTensor and _scope() is PLAIN:
-            dtype = results.get(x.dtype)
-            if dtype is not None and x.array.size < LARGE:
+        scope = _scope()
+        if scope.direct:
+            if type(x) is not EagerTensor and type(x) in READABLE:
+                x = x.__tf_tensor__()
+            if type(x) is EagerTensor and (dtype := results.get(x.dtype)) is not None and x.array.size < LARGE:
                 array = _quiet().run(compute, x.array)
                 result = _new(EagerTensor)
                 result.array = array if type(array) is _ndarray else np.asarray(array, dtype.numpy)
                 result.dtype = dtype
-                return result
+                return op.recorded(result, x) if scope.tapes else result
         return general(x) if name is None else general(x, name=name)
 
     return call
 
 
 def _quick_binary(
-    compute: Callable[..., Any], results: dict[DType, DType], general: Callable[..., Any]
+    op: Op, compute: Callable[..., Any], results: dict[DType, DType], general: Callable[..., Any]
 ) -> Callable[..., Any]:
     def call(x: Any, y: Any, name: str | None = None) -> Any:
-        if _scope() is PLAIN:
-            a = b = None
+        scope = _scope()
+        if scope.direct:
+            a, b = x, y
             try:
-                if type(x) is EagerTensor:
-                    source, a = x.dtype, x.array
-                    if type(y) is EagerTensor:
-                        b = y.array if y.dtype is source else None
-                    elif (b := _numbers[source][type(y)].get(y)) is None:
-                        b = _number(y, source)
-                elif type(y) is EagerTensor:
-                    source, b = y.dtype, y.array
-                    if (a := _numbers[source][type(x)].get(x)) is None:
+                if type(x) is not EagerTensor and type(x) in READABLE:
+                    a = x = x.__tf_tensor__()
+                if type(y) is not EagerTensor:
+                    if type(y) in READABLE:
+                        b = y = y.__tf_tensor__()
+                    elif type(x) is EagerTensor and (b := _numbers[x.dtype][type(y)].get(y)) is None:
+                        b = _number(y, x.dtype)
+                if type(b) is EagerTensor:
+                    source = b.dtype
+                    if type(x) is not EagerTensor and (a := _numbers[source][type(x)].get(x)) is None:
                         a = _number(x, source)
-                if a is not None and b is not None and a.size < LARGE and b.size < LARGE:
-                    result = _new(EagerTensor)
-                    dtype = result.dtype = results[source]
-                    array = _quiet().run(compute, a, b)
-                    result.array = array if type(array) is _ndarray else np.asarray(array, dtype.numpy)
-                    return result
+                    left, right = a.array, b.array
+                    if a.dtype is source and left.size < LARGE and right.size < LARGE:
+                        result = _new(EagerTensor)
+                        dtype = result.dtype = results[source]
+                        array = _quiet().run(compute, left, right)
+                        result.array = array if type(array) is _ndarray else np.asarray(array, dtype.numpy)
+                        return op.recorded(result, a, b) if scope.tapes else result
             except (KeyError, ValueError, OverflowError, MemoryError, OpError):
                 pass  # General dispatch takes what this cannot, or explains what is wrong.
         return general(x, y) if name is None else general(x, y, name=name)
@@ -109,19 +116,19 @@ def _quick_binary(
     return call
 
 
-# Arrays for the Python numbers last used beside each dtype. Making one costs as much as the op.
-_numbers: dict[DType, dict[type, dict[Any, Array]]] = {dtype: {int: {}} for dtype in dtypes.INTEGERS}
+# Tensors for the Python numbers last used beside each dtype. Making one costs as much as the op.
+_numbers: dict[DType, dict[type, dict[Any, EagerTensor]]] = {dtype: {int: {}} for dtype in dtypes.INTEGERS}
 _numbers |= {dtype: {int: {}, float: {}} for dtype in dtypes.INEXACT if dtype not in dtypes.HALVES}
 
 
-def _number(value: float, dtype: DType) -> Array:
-    array: Array = _quiet().run(np.array, value, dtype.numpy)
+def _number(value: float, dtype: DType) -> EagerTensor:
+    tensor = EagerTensor(_quiet().run(np.array, value, dtype.numpy), dtype)
     if value or type(value) is int:  # 0.0 and -0.0 would share a key.
         kept = _numbers[dtype][type(value)]
         if len(kept) >= _NUMBERS_KEPT:
             kept.clear()
-        kept[value] = array
-    return array
+        kept[value] = tensor
+    return tensor
 
 
 def _types(allowed: Sequence[DType]) -> tuple[str, dict[str, Any]]:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rillet._src.core import dtypes
-from rillet._src.core.errors import ResourceExhaustedError
+from rillet._src.core.errors import OpError, ResourceExhaustedError
 from rillet._src.core.op import Op
 from rillet._src.core.shapes import NotStaticError
 from rillet._src.core.signature import Attrs
@@ -45,7 +45,21 @@ def _results(op: Op, attrs: Attrs, arrays: Sequence[Array]) -> list[Array]:
 
 
 def reference_runner(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Runner:
-    return partial(run_kernel, op, attrs)
+    signature, widens = op.signature, op.widen and any(dtype in dtypes.HALVES for dtype in attrs.input_dtypes)
+    if widens or op.stateful or signature.has_input_lists or not signature.single_output:
+        return partial(run_kernel, op, attrs)
+    function, dtype = partial(op.function, **attrs.keywords), attrs.output_dtypes[0].numpy
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        try:
+            result = QUIET.copy().run(function, *arrays)
+        except (OpError, MemoryError):
+            return run_kernel(op, attrs, arrays)  # It words the error.
+        if type(result) is np.ndarray and result.dtype is dtype:
+            return [result]
+        return [QUIET.copy().run(np.asarray, result, dtype)]
+
+    return run
 
 
 def run_checked(

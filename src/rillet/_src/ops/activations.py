@@ -33,8 +33,14 @@ def _is_small(x: Any) -> bool:
         and (x.dtype is dtypes.float32 or x.dtype is dtypes.float64)
         and x.array.ndim > 0
         and 0 < x.array.size < LARGE
-        and current.get() is PLAIN
+        and current.get().direct
     )
+
+
+def _noted(op: Op, array: Array, *inputs: Tensor) -> Tensor:
+    """The result of a small op."""
+    result = EagerTensor(array, inputs[0].dtype)
+    return op.recorded(result, *inputs) if current.get().tapes else result
 
 
 def _check_alike(gradients: Tensor, values: Tensor) -> None:
@@ -49,8 +55,10 @@ def relu_op(features: Array) -> Array:
 
 @relu_op.gradient
 def _relu_gradient(grad: Any, output: Any, features: Tensor) -> Tensor:
-    if _is_small(grad) and _is_small(output) and grad.array.shape == output.array.shape:
-        return EagerTensor(np.where(output.array > 0, grad.array, 0), grad.dtype)
+    if current.get() is PLAIN and _is_small(grad) and _is_small(output) and grad.array.shape == output.array.shape:
+        # Masking the bits is several times as quick as `where`, whose branches cannot be predicted.
+        bits = grad.array.view(f"i{grad.array.itemsize}")
+        return EagerTensor((bits * (output.array > 0)).view(grad.array.dtype), grad.dtype)
     return relu_grad(grad, output)  # From the output, so that the input need not be stored.
 
 
@@ -63,7 +71,7 @@ def relu_grad(gradients: Tensor, features: Tensor) -> Tensor:
 def relu(features: Any, name: str | None = None) -> Tensor:
     """`max(features, 0)`."""
     if _is_small(features):
-        return EagerTensor(np.maximum(features.array, 0.0), features.dtype)
+        return _noted(relu_op, np.maximum(features.array, 0.0), features)
     return relu_op(features, name=name)
 
 
@@ -240,6 +248,12 @@ def _small_softmax(logits: Array) -> Array:
     return weights
 
 
+def _small_log_softmax(logits: Array) -> Array:
+    shifted = logits - np.maximum.reduce(logits, -1, keepdims=True)
+    shifted -= np.log(np.add.reduce(np.exp(shifted), -1, keepdims=True))
+    return shifted
+
+
 def _along(op: Op, logits: Any, axis: Any, name: str | None) -> Tensor:
     """Applies an op that works on the last axis to any axis."""
     if axis is None or (type(axis) is int and axis == -1):
@@ -262,12 +276,14 @@ def swapper(x: Tensor, axis: Any) -> Callable[[Tensor], Tensor]:
 def softmax(logits: Any, axis: Any = None, name: str | None = None) -> Tensor:
     """`exp(logits)`, scaled to sum to one along `axis`, by default the last."""
     if (axis is None or (type(axis) is int and axis == -1)) and _is_small(logits):
-        return EagerTensor(QUIET.copy().run(_small_softmax, logits.array), logits.dtype)
+        return _noted(softmax_op, QUIET.copy().run(_small_softmax, logits.array), logits)
     return _along(softmax_op, logits, axis, name)
 
 
 def log_softmax(logits: Any, axis: Any = None, name: str | None = None) -> Tensor:
     """`log(softmax(logits, axis))`, without overflow."""
+    if (axis is None or (type(axis) is int and axis == -1)) and _is_small(logits):
+        return _noted(log_softmax_op, QUIET.copy().run(_small_log_softmax, logits.array), logits)
     return _along(log_softmax_op, logits, axis, name)
 
 
@@ -320,5 +336,5 @@ def bias_add(value: Any, bias: Any, data_format: str | None = None, name: str | 
     if data_format is None and _is_small(value) and type(bias) is EagerTensor and bias.dtype is value.dtype:
         shape = value.array.shape
         if len(shape) > 1 and bias.array.shape == shape[-1:]:
-            return EagerTensor(QUIET.copy().run(operator.add, value.array, bias.array), value.dtype)
+            return _noted(bias_add_op, QUIET.copy().run(operator.add, value.array, bias.array), value, bias)
     return bias_add_op(value, bias, data_format="NCHW" if data_format else "NHWC", name=name)

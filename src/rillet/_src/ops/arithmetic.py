@@ -47,8 +47,12 @@ def unbroadcast(grad: Tensor, like: Tensor, *others: Tensor) -> Tensor:
 
     `others`, if given, are all that `like` was broadcast with. They can show that an unknown size was not stretched.
     """
-    if type(grad) is EagerTensor and type(like) is EagerTensor and grad.array.shape == like.array.shape:
-        return grad
+    if type(grad) is EagerTensor and type(like) is EagerTensor:
+        have, want = grad.array.shape, like.array.shape
+        if have == want:
+            return grad
+        if have[1:] == want:  # A bias.
+            return reductions.reduce_sum(grad, 0)
     partners = [other.shape.as_list() for other in others if other is not like]
     if others and not any(partners):
         return grad

@@ -14,7 +14,7 @@ from rillet._src.core.context import current
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.errors import InvalidArgumentError
 from rillet._src.core.specs import broadcast
-from rillet._src.core.tensor import Operand, SpecTensor, Tensor
+from rillet._src.core.tensor import EagerTensor, Operand, SpecTensor, Tensor
 
 # Each operator's family, the op that computes its small eager calls, and the function that takes all others.
 _BINARY = {
@@ -60,7 +60,10 @@ def _binary(family: str, quick: str | None, general: str) -> Callable[..., Any]:
             raise
         return function(x, y)
 
-    return operate if quick is None else _find(family, quick).quick_or(operate)
+    def multiply_matrices(x: Any, y: Any) -> Any:
+        return function(x, y) if type(x) is EagerTensor and isinstance(y, Operand) else operate(x, y)
+
+    return multiply_matrices if quick is None else _find(family, quick).quick_or(operate)
 
 
 def _reflected(family: str, quick: str | None, general: str) -> Callable[..., Any]:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from rillet._src.core import dtypes
-from rillet._src.core.context import PLAIN, current
+from rillet._src.core.context import current
 from rillet._src.core.dtypes import DType
+from rillet._src.core.elementwise import READABLE
 from rillet._src.core.errors import invalid
 from rillet._src.core.kernels import QUIET
 from rillet._src.core.op import composite, kernel
@@ -70,6 +71,8 @@ def _mat_mul_gradient(
     def multiply(x: Tensor, y: Tensor, flip_x: bool, flip_y: bool) -> Tensor:
         return mat_mul(x, y, transpose_a=flip_x, transpose_b=flip_y)
 
+    if type(grad) is EagerTensor and grad.dtype in _QUICK_DTYPES:
+        return _factor_gradients(matmul, grad, a, b, transpose_a, transpose_b)
     return _factor_gradients(multiply, grad, casting.conj(a), casting.conj(b), transpose_a, transpose_b)
 
 
@@ -142,8 +145,8 @@ def matmul(
 ) -> Tensor:
     """The matrix product over the last two axes. The other axes broadcast."""
     if type(a) is not EagerTensor or type(b) is not EagerTensor:
-        a, b = arithmetic.operands(a, b)
-    if type(a) is type(b) is EagerTensor and _scope() is PLAIN and not (adjoint_a or adjoint_b or output_type):
+        a, b = (a, b.__tf_tensor__()) if type(a) is EagerTensor and type(b) in READABLE else arithmetic.operands(a, b)
+    if type(a) is type(b) is EagerTensor and (scope := _scope()).direct and not (adjoint_a or adjoint_b or output_type):
         dtype = a.dtype
         x = a.array.T if transpose_a else a.array
         y = b.array.T if transpose_b else b.array
@@ -154,6 +157,8 @@ def matmul(
                 result = _new(EagerTensor)
                 result.array = _quiet().run(_dot, x, y)
                 result.dtype = dtype
+                if scope.tapes:
+                    mat_mul.recorded(result, a, b, transpose_a=bool(transpose_a), transpose_b=bool(transpose_b))
                 return result
     if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
         raise ValueError("matmul: a factor may be transposed or adjoint, but not both.")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rillet._src.core import dtypes
-from rillet._src.core.context import PLAIN, current
+from rillet._src.core.context import current
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import HALVES, INDICES, NUMBERS, REALS, DType
 from rillet._src.core.elementwise import LARGE
@@ -25,6 +25,8 @@ from rillet._src.ops import arithmetic, basic, casting, creation, logic, scans, 
 # NumPy sums pairwise only along the innermost axis. Past this many terms, any other float32 sum loses digits.
 LONG_SUM = 1024
 WIDER: dict[Any, Any] = {np.dtype(np.float32): np.float64, np.dtype(np.complex64): np.complex128}
+
+_FILLED = 1 << 13  # Filling fewer elements than this is quicker than making a view that broadcasts.
 
 _Reduce = Callable[[Array, Any, bool], Any]
 
@@ -63,6 +65,8 @@ def _axis_tensor(axis: int | tuple[int, ...]) -> EagerTensor:
 
 
 def _axis_input(x: Tensor, axis: Any) -> Any:
+    if type(axis) is int:
+        return _axis_tensor(axis)
     if axis is None:
         rank = x.shape.rank
         if rank is None:
@@ -70,7 +74,7 @@ def _axis_input(x: Tensor, axis: Any) -> Any:
         axis = tuple(range(rank))
     if isinstance(axis, list | tuple | range) and all(type(item) is int for item in axis):
         return _axis_tensor(tuple(axis))
-    return _axis_tensor(axis) if type(axis) is int else axis
+    return axis
 
 
 def _public(name: str, op: Op, reduce: _Reduce, allowed: Sequence[DType], summary: str) -> Callable[..., Tensor]:
@@ -79,7 +83,7 @@ def _public(name: str, op: Op, reduce: _Reduce, allowed: Sequence[DType], summar
 
     def function(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Tensor:
         x = input_tensor
-        if type(x) is EagerTensor and current.get() is PLAIN and x.dtype in quick and 1 < x.array.size < LARGE:
+        if type(x) is EagerTensor and (scope := current.get()).direct and x.dtype in quick and 1 < x.array.size < LARGE:
             try:
                 array = QUIET.copy().run(reduce, x.array, tuple(axis) if type(axis) is list else axis, keepdims)
             except (TypeError, ValueError, OverflowError):
@@ -87,6 +91,8 @@ def _public(name: str, op: Op, reduce: _Reduce, allowed: Sequence[DType], summar
             else:
                 result = object.__new__(EagerTensor)
                 result.array, result.dtype = np.asarray(array), x.dtype
+                if scope.tapes:
+                    op.recorded(result, x, convert_to_tensor(_axis_input(x, axis)), keep_dims=bool(keepdims))
                 return result
         x = convert_to_tensor(x)
         return op(x, _axis_input(x, axis), keep_dims=bool(keepdims), name=name)
@@ -117,6 +123,8 @@ def _sum(x: Array, axis: Any, keepdims: Any) -> Any:
 
 
 def _sums_accurately(x: Array, axis: Any) -> bool:
+    if type(axis) is int and -x.ndim <= axis < x.ndim and x.shape[axis] <= LONG_SUM:
+        return True
     outer = set(range(x.ndim) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim))
     innermost = x.ndim - 1
     while x.flags.c_contiguous and innermost in outer:
@@ -131,6 +139,12 @@ reduce_sum = _public("reduce_sum", sum_op, _sum, NUMBERS, "The sum")
 
 @sum_op.gradient
 def _sum_gradient(grad: Tensor, output: Tensor, input: Tensor, axis: Tensor, *, keep_dims: bool) -> Tensor:
+    if shaping.is_immediate(grad) and type(input) is type(axis) is EagerTensor and input.array.size < _FILLED:
+        sizes, filled = list(input.array.shape), np.empty(input.array.shape, grad.array.dtype)
+        for place in axis.array.ravel().tolist():
+            sizes[place] = 1
+        filled[...] = grad.array.reshape(sizes)
+        return EagerTensor(filled, grad.dtype)
     return shaping.broadcast_to(_kept(grad, input, axis, keep_dims), shaping.shape(input))
 
 
@@ -156,8 +170,11 @@ def mean_op(input: Tensor, axis: Tensor, *, keep_dims: bool = False) -> Tensor:
 
 @mean_op.gradient
 def _mean_gradient(grad: Tensor, output: Tensor, input: Tensor, axes: Tensor, *, keep_dims: bool) -> Tensor:
-    wide = dtypes.float32 if grad.dtype in HALVES else grad.dtype  # A count can overflow float16.
-    share = casting.cast(casting.cast(grad, wide) / _count(input, axes, wide), grad.dtype)
+    if type(input) is type(output) is EagerTensor and output.array.size and grad.dtype not in HALVES:
+        share = grad / (input.array.size // output.array.size)
+    else:
+        wide = dtypes.float32 if grad.dtype in HALVES else grad.dtype  # A count can overflow float16.
+        share = casting.cast(casting.cast(grad, wide) / _count(input, axes, wide), grad.dtype)
     return _sum_gradient(share, output, input, axes, keep_dims=keep_dims)
 
 

@@ -18,6 +18,7 @@ from rillet._src.core.cell import Cell
 from rillet._src.core.context import PLAIN, current, using
 from rillet._src.core.conversion import convert_to_tensor, holds_tensor
 from rillet._src.core.dtypes import DType
+from rillet._src.core.elementwise import READABLE
 from rillet._src.core.lifting import Trace, outermost
 from rillet._src.core.names import eager_prefix
 from rillet._src.core.op import Op
@@ -29,6 +30,7 @@ from rillet._src.core.type_specs import DenseSpec
 from rillet._src.ops import variables
 
 _serials = itertools.count()
+_new = object.__new__
 
 
 class VariableSynchronization(enum.Enum):
@@ -240,7 +242,8 @@ class Variable(Operand, Trackable):
         scope = current.get()
         if not scope.context.eager or self._cell is None:
             return variables.read(self._for_reading(), dtype=self._dtype)
-        value = EagerTensor(self._cell.read(), self._dtype)
+        value = _new(EagerTensor)
+        value.array, value.dtype = self._cell.read(), self._dtype
         tape: Any
         for tape in scope.tapes:
             tape.note_read(self)
@@ -321,6 +324,10 @@ class Variable(Operand, Trackable):
 
     def assign(self, value: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True) -> Any:
         """Gives the variable a new value, and returns the variable."""
+        if type(value) is EagerTensor and value.dtype is self._dtype and value.array.shape == self._shape.sizes:
+            if current.get().direct and self._cell is not None:
+                self._cell.assign(value.array)
+                return self if read_value else None
         value = convert_to_tensor(value, self._dtype)
         array = self._eager_array(value)
         if (array is None or array.shape != self._shape.sizes) and not self._shape.is_compatible_with(value.shape):
@@ -427,6 +434,9 @@ class Variable(Operand, Trackable):
         if self._cell is None or self._cell.array is None or not current.get().context.eager:
             return f"{text}>"
         return f"{text}, numpy={repr(EagerTensor(self._cell.array, self._dtype)).partition('numpy=')[2]}"
+
+
+READABLE.add(Variable)
 
 
 def variables_of(tensors: Iterable[Tensor]) -> list[Variable]:

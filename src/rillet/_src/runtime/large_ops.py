@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 from rillet._src.core import dtypes
 from rillet._src.core.context import execute
 from rillet._src.core.elementwise import LARGE, Elementwise
-from rillet._src.core.kernels import Runner, run_kernel
+from rillet._src.core.kernels import Runner, reference_runner
 from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Spec, product
@@ -47,4 +46,4 @@ def _is_large(op: Op, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> bool:
 def choose_runner(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Runner:
     if can_compile(op, attrs) and _is_large(op, inputs, outputs):
         return compiled(op, attrs)
-    return partial(run_kernel, op, attrs)
+    return reference_runner(op, attrs, inputs, outputs)
