@@ -1,7 +1,9 @@
 from rillet._src.autodiff.batching import vectorized_map
 from rillet._src.autodiff.callbacks import numpy_function, py_function
 from rillet._src.autodiff.custom import custom_gradient
+from rillet._src.autodiff.registry import RegisterGradient, no_gradient
 from rillet._src.autodiff.tape import GradientTape, UnconnectedGradients
+from rillet._src.autodiff.wrappers import grad_pass_through, recompute_grad
 from rillet._src.core.lifting import inside_function
 from rillet._src.core.names import name_scope
 from rillet._src.core.type_specs import TensorSpec, TypeSpec, type_spec_from_value

@@ -2,6 +2,7 @@
 
 from rillet import (
     audio,
+    autodiff,
     autograph,
     bitwise,
     compat,

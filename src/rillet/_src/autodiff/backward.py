@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
+from rillet._src.autodiff.registry import REGISTERED, EagerOperation, filed_gradient, gradient_name
 from rillet._src.autodiff.values import Gradient, add, dense, gradient_spec, ones_like, zeros_like
 from rillet._src.core.attributes import Bools, DTypes
 from rillet._src.core.context import Body, current, using
@@ -13,9 +14,10 @@ from rillet._src.core.op import Op, composite
 from rillet._src.core.shapes import NotStaticError
 from rillet._src.core.signature import Attrs, regroup
 from rillet._src.core.specs import Spec
-from rillet._src.core.tensor import Tensor
+from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.graph.function import plain_spec, trace
-from rillet._src.graph.nodes import Operation
+from rillet._src.graph.nodes import Operation, SymbolicTensor
+from rillet._src.ops import catalog
 from rillet._src.ops.variables import READERS, read
 
 # `(op, inputs, attrs, outputs)`, or `(rule, inputs, None, outputs)` where `rule(grads)` gives the inputs' gradients.
@@ -56,12 +58,16 @@ class Recording:
         watched = self.watched
         for tensor in inputs:
             if id(tensor) in watched:
-                if attrs is None or op.differentiable:
+                if attrs is None or op.differentiable or is_differentiable(op, outputs):
                     self.steps.append((op, inputs, attrs, outputs))
                     for output in outputs:
                         if output.dtype in DIFFERENTIABLE:
                             watched[id(output)] = output
                 return
+
+
+def is_differentiable(op: Op, outputs: Sequence[Tensor]) -> bool:
+    return op.differentiable or gradient_name(op, outputs) != op.name
 
 
 def steps_of(nodes: Iterable[Operation]) -> list[Step]:
@@ -112,14 +118,20 @@ def backward(
                     done[id(output)] = grad
         if needed:
             keys = list(map(id, step[1]))
-            found = grads if step[0] is read else _step_gradients(step, grads, list(map(live.__contains__, keys)))
+            found = grads if step[0] is read else step_gradients(step, grads, list(map(live.__contains__, keys)))
             arriving = zip(keys, found)
 
 
-def _step_gradients(step: Step, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
-    op, inputs, attrs, _ = step
+def step_gradients(step: Step, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
+    op, inputs, attrs, outputs = step
     if attrs is None:
         return op(grads)
+    if REGISTERED or type(outputs[0]) is not EagerTensor:
+        name = gradient_name(op, outputs)
+        if name != op.name or name in REGISTERED:
+            return _by_name(name, step, grads, wanted)
+        if op.holds_objects and (filed := filed_gradient(attrs.get("f"))):
+            return filed.replay([*inputs, *map(_or_zeros, grads, outputs)])
     if op.holds_objects and op.name in STEP_RULES:
         return STEP_RULES[op.name](step, grads, wanted)
     try:
@@ -128,6 +140,31 @@ def _step_gradients(step: Step, grads: Gradients, wanted: Sequence[bool]) -> Gra
         if current.get().context.eager or (op.stateful and op.name not in READERS):
             raise
         return _defer(step, grads, wanted)
+
+
+def _by_name(name: str, step: Step, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
+    """Uses a gradient that a user registered, or that of another op."""
+    op, inputs, attrs, outputs = step
+    if name not in REGISTERED:
+        other = catalog.find(name)
+        if other is None:
+            raise LookupError(
+                f"A {op.name} node asks for the gradient {name!r}, which is neither saved nor registered."
+            )
+        if not other.differentiable:
+            return []
+        given = {key: value for key, value in attrs.items() if key in other.signature.kinds}
+        step = other, inputs, other.bind(attrs.input_dtypes, given), outputs
+        return _by_rule(step, grads, wanted) if other.gradient_rule else _by_body(*step[:3], grads, wanted)
+    rule = REGISTERED[name]
+    if rule is None:
+        return []
+    node = outputs[0].op if isinstance(outputs[0], SymbolicTensor) else EagerOperation(op.name, inputs, attrs, outputs)
+    found = rule(node, *map(_or_zeros, grads, outputs))
+    found = found if isinstance(found, list | tuple) else [found]
+    if len(found) != len(inputs):
+        raise ValueError(f"The gradient {name!r} gave {len(found)} gradients for {len(inputs)} inputs.")
+    return found
 
 
 def _by_rule(step: Step, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
@@ -175,7 +212,7 @@ def _by_body(op: Op, inputs: Sequence[Tensor], attrs: Attrs, grads: Gradients, w
         )
     sources = list({id(tensor): tensor for tensor, want in zip(inputs, wanted) if want}.values())
     recording, scope = reached((), sources), current.get()
-    with using(scope.context, (*scope.tapes, recording)):
+    with using(scope.context, (recording, *scope.tapes)):
         outputs = op.expand(inputs, attrs)
     seeded = [position for position, grad in enumerate(grads) if grad is not None]
     found = backward(recording.steps, [outputs[i] for i in seeded], [grads[i] for i in seeded], sources)

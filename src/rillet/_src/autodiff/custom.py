@@ -41,7 +41,7 @@ class custom_gradient:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         scope, reads = current.get(), Recording(watch_variables=True)
-        with using(scope.context, (*scope.tapes, reads)):
+        with using(scope.context, (reads, *scope.tapes)):
             returned, grad_fn = self._function(*args, **kwargs)
             result, outputs = as_outputs(returned)
         leaves = nest.flatten(args)
@@ -64,7 +64,7 @@ class custom_gradient:
             found += of_variables
             return [_as_gradient(found[position], sources[position]) for position in kept]
 
-        mark = _mark_eagerly if scope.context.eager else _mark_traced
+        mark = _mark_eagerly if scope.context.eager else mark_traced
         return fill_outputs(result, mark(outputs, inputs, gradients))
 
 
@@ -91,10 +91,13 @@ def _mark_eagerly(
     return copies
 
 
-def _mark_traced(
-    outputs: Sequence[Tensor], inputs: Sequence[Tensor], gradients: Callable[..., Gradients]
+def mark_traced(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor], gradients: Callable[..., Gradients], closed: bool = False
 ) -> list[Tensor]:
-    """Traces the gradient now, since it may use any tensor of this trace, and a tape may come only after the trace."""
+    """Traces the gradient now, since it may use any tensor of this trace, and a tape may come only after the trace.
+
+    A `closed` trace can take no further inputs, so the gradient itself holds the eager tensors that it uses.
+    """
     found: Any = None
 
     def flat(*grads: Tensor) -> list[Tensor]:
@@ -113,7 +116,10 @@ def _mark_traced(
         _order.reset(token)
     backward = function.without_captures
     backward.derived["gradients"] = found
-    return _marker(outputs, inputs, function.captures, backward=backward)
+    held = backward.derived["held"] = {
+        i: x for i, x in enumerate(function.captures) if closed and type(x) is EagerTensor
+    }
+    return _marker(outputs, inputs, [x for i, x in enumerate(function.captures) if i not in held], backward=backward)
 
 
 @composite("_CustomGradient", "*T, *Tin, *Tcaptures -> *T")
@@ -128,7 +134,9 @@ def _marker_gradient(step: Step, grads: Gradients, wanted: Sequence[bool]) -> Gr
     template = backward.derived["gradients"]
     if isinstance(template, Exception):
         raise template
-    captures = inputs[len(outputs) + len(attrs["Tin"]) :]
+    captures = list(inputs[len(outputs) + len(attrs["Tin"]) :])
+    for position, tensor in backward.derived.get("held", {}).items():
+        captures.insert(position, tensor)
     return [None] * len(outputs) + fill_outputs(template, backward.replay([*_filled(grads, outputs), *captures]))
 
 

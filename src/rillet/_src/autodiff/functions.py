@@ -7,17 +7,19 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rillet._src.autodiff.backward import STEP_RULES, Gradients, backward, reached, steps_of
+from rillet._src.autodiff.inlining import inlined
 from rillet._src.autodiff.values import dense, gradient_spec, zeros_like
 from rillet._src.core import dtypes, nest
 from rillet._src.core.context import current, runtime, using
 from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
-from rillet._src.core.specs import Spec
+from rillet._src.core.specs import UNKNOWN, Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.graph import size_values
 from rillet._src.graph.function import FuncGraph, Function, fill_outputs, plain_spec, recompute, trace
 from rillet._src.graph.nodes import Operation, SymbolicTensor
-from rillet._src.ops import basic
+from rillet._src.ops import basic, lists
+from rillet._src.ops.list_values import TensorList
 from rillet._src.ops.variable import variables_of, watch_variables
 
 
@@ -70,12 +72,13 @@ class Derivative:
         self.wanted, self._recomputing = wanted, recomputing
         self._backwards: dict[tuple[int, ...], Backward] = {}
         self._places: dict[int, int] | None = None
+        self._refusal = ""  # Why some output has no gradient.
         with using(runtime()):
             self.graph = FuncGraph(f"{function.name}_forward")
         self._inputs = [self.graph.placeholder(spec, "input") for spec in specs]
         self._sources = [tensor for tensor, want in zip(self._inputs, wanted) if want]
         with using(self.graph):
-            self._outputs: list[Any] = function.replay(self._inputs, inline=True)
+            self._outputs: list[Any] = inlined(function, self._inputs)
         at_hand = {id(tensor) for tensor in (*self._inputs, *([] if recomputing else self._outputs))}
         self.residuals: list[Any] = []
         # Other nodes can be run again if a higher order turns out to need more, but these must keep it now.
@@ -90,7 +93,7 @@ class Derivative:
         self._places = {id(tensor): place for place, tensor in places + places[: len(specs)]}
         self.forward = whole = self.graph.finish(self._inputs, self._outputs)
         if any(node.type in STEP_RULES for node in self.graph.nodes):  # A later backward pass may change these.
-            self.forward = trace(lambda *inputs: whole.replay(inputs, inline=True), specs, whole.name)
+            self.forward = trace(lambda *inputs: inlined(whole, inputs), specs, whole.name)
 
     def _all_residuals(self) -> list[Any]:
         """What a backward pass from every output needs, or from each that allows one."""
@@ -98,8 +101,8 @@ class Derivative:
         every = tuple(id(output) in live for output in self._outputs)
         try:
             backwards = [self.backward(every)]
-        except LookupError:  # That is an error only if the output at fault gets a gradient.
-            backwards = []
+        except LookupError as error:  # That is an error only if the output at fault gets a gradient.
+            backwards, self._refusal = [], str(error)
             for position in [position for position, is_live in enumerate(every) if is_live]:
                 with suppress(LookupError):
                     backwards.append(self.backward(tuple(i == position for i in range(len(every)))))
@@ -155,6 +158,8 @@ class Derivative:
             seeded = {position for position, grad in enumerate(grads) if grad is not None}
             key = next(filter(seeded.issubset, self._backwards), None)
             if key is None:
+                if self._refusal:
+                    raise LookupError(self._refusal) from None
                 raise
             pairs = enumerate(zip(grads, values[len(self._inputs) :]))
             grads = [zeros_like(output) if grad is None and i in key else grad for i, (grad, output) in pairs]
@@ -162,7 +167,7 @@ class Derivative:
         kept = [values[self._places[id(x)]] if id(x) in self._places else x for x in function.captures]
         arguments = [*(dense(grad) for grad in grads if grad is not None), *kept]
         eager = current.get().context.eager
-        return fill_outputs(gradients, call(function, arguments) if eager else function.replay(arguments))
+        return fill_outputs(gradients, _call_densely(function, arguments) if eager else function.replay(arguments))
 
 
 def derivative(
@@ -178,6 +183,26 @@ def derivative(
     if key not in function.derived:
         function.derived[key] = Derivative(function, wanted, specs, recomputing, order)
     return function.derived[key]
+
+
+def _call_densely(function: Function, inputs: Sequence[Any]) -> list[Tensor]:
+    """Passes the lists that native code made as the tensors that they are, since only then are their users native."""
+    found = {i: x.array[()] for i, x in enumerate(inputs) if x.dtype is dtypes.variant and not x.array.ndim}
+    found = {i: items for i, items in found.items() if isinstance(items, TensorList) and items.is_stacked}
+    if not found:
+        return call(function, inputs)
+    inputs = [lists.stack(x, -1, element_dtype=found[i].dtype) if i in found else x for i, x in enumerate(inputs)]
+    key = _call_densely, *[(i, inputs[i].dtype, inputs[i].array.ndim) for i in found]
+    if key not in function.derived:
+
+        def of_stacks(*tensors: Tensor) -> list[Tensor]:
+            return function.replay([lists.from_tensor(x, -1) if i in found else x for i, x in enumerate(tensors)])
+
+        specs = list(map(plain_spec, function.inputs))
+        for i in found:
+            specs[i] = Spec(inputs[i].dtype, [UNKNOWN] * inputs[i].array.ndim)
+        function.derived[key] = trace(of_stacks, specs, function.name)
+    return call(function.derived[key], inputs)
 
 
 def _run(function: Function, inputs: Sequence[Any]) -> list[Tensor]:
@@ -202,7 +227,7 @@ def call(function: Function, inputs: Sequence[Tensor]) -> list[Tensor]:
         if not any(wanted):
             return function.call(inputs)
         # The compiler would inline it anyway, and this way no residual is stored or computed twice.
-        return [basic.identity_op(output) for output in function.replay(inputs, inline=True)]
+        return [basic.identity_op(output) for output in inlined(function, inputs)]
     if not any(wanted) or not any(output.dtype in dtypes.DIFFERENTIABLE for output in function.outputs):
         return _run(function, inputs)
     # A file may not say what a function's handles hold.

@@ -6,7 +6,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from rillet._src.autodiff.backward import Gradients, Step, backward, reached
+from rillet._src.autodiff import frames
+from rillet._src.autodiff.backward import Gradients, Step, backward
+from rillet._src.autodiff.jacobians import jacobians
 from rillet._src.autodiff.tape import UnconnectedGradients, tensor_of
 from rillet._src.autodiff.values import dense, zeros_like
 from rillet._src.core.context import current, using
@@ -46,6 +48,25 @@ def gradients(
         return [zeros_like(path.value(x)) if grad is None and zero else grad for x, grad in zip(sources, found)]
 
 
+def hessians(
+    ys: Any, xs: Any, gate_gradients: bool = False, aggregation_method: Any = None, name: str = "hessians"
+) -> list[Any]:
+    """For each of `xs`, the second derivatives of the sum of `ys` by it, with shape `x.shape + x.shape`."""
+    graph, results = _graph_of(_listed(ys)), []
+    with using(graph, current.get().tapes), graph.name_scope(name):
+        for x in _listed(xs):
+            slope, source = dense(gradients(ys, x, unconnected_gradients="zero")[0]), _own(graph, x)
+            path = _Path([graph.own(slope)], set(), [source])
+            sources = [path.value(source)]
+
+            def pull_back(seed: Tensor, path: _Path = path, slope: Tensor = slope, sources: Any = sources) -> Gradients:
+                [found] = backward(path.steps, [slope], [seed], sources)
+                return [zeros_like(seed) if found is None else found]
+
+            results += jacobians(pull_back, slope, sources, batched=False, may_trace=True)
+    return results
+
+
 def _listed(items: Any) -> list[Any]:
     return [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
 
@@ -83,16 +104,28 @@ class _Path:
         self._targets = targets
         self._values: dict[SymbolicTensor, Tensor] = {}
         nodes = postorder([y.op for y in targets], lambda node: [] if node in stops else [x.op for x in node.inputs])
+        between = self._between(nodes, stops, sources)
+        self.steps: list[Step] = []
+        if any(map(frames.is_framed, between)):
+            region, call, results = frames.as_one_call(
+                [node for node in nodes if node not in stops], sources, self.value
+            )
+            later = self._between([node for node in nodes if node not in region], stops, list(results))
+            self._values |= results
+            between = self._between([node for node in nodes if node not in region], stops, [*sources, *results])
+            earlier = set(between).difference(later)
+            self.steps, between = [*(self._step(node) for node in between if node in earlier), call], later
+        self.steps += map(self._step, between)
+
+    @staticmethod
+    def _between(nodes: Sequence[Operation], stops: set[Operation], sources: list[SymbolicTensor]) -> list[Operation]:
         live, between = set(sources), []
         for node in nodes:
             if node not in stops and not live.isdisjoint(node.inputs):
                 live.update(node.outputs)
                 between.append(node)
         require_supported(between)
-        self.steps = list(map(self._step, between))
-        for rule, _, _, outputs in reached(self.steps, map(self.value, sources)).steps:
-            if getattr(rule, "name", "").endswith("Enter"):
-                raise NotImplementedError(f"Cannot differentiate through the TensorFlow 1 loop at {outputs[0]!r}.")
+        return between
 
     def value(self, tensor: SymbolicTensor) -> Tensor:
         """The tensor itself or, for a reference variable, a stand-in that gradient rules can compute with."""

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 from rillet._src.autodiff.backward import STEP_RULES, Gradients, Step, reached, steps_of
 from rillet._src.autodiff.control_flow import covers, extend, node_of, present_state, record_residuals
 from rillet._src.autodiff.functions import Derivative, derivative
+from rillet._src.autodiff.trips import source_of, trip_count, unchanged_by, writes
 from rillet._src.autodiff.values import add, dense, gradient_spec, zeros_like
 from rillet._src.core import dtypes
 from rillet._src.core.context import current, using
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.tensor import Tensor
 from rillet._src.graph.control_flow import loop, loop_op
-from rillet._src.graph.function import Function, plain_spec, recompute, trace
+from rillet._src.graph.function import Function, plain_spec, trace
 from rillet._src.graph.nodes import Operation, SymbolicTensor
-from rillet._src.graph.ordering import postorder
 from rillet._src.graph.tensor_array import encoded
 from rillet._src.ops import calls, creation, lists, shaping, variables
 
@@ -29,32 +29,12 @@ class _History(NamedTuple):
     """The loop variables that follow the original ones: a counter, then one for each of `constant` and of `listed`.
 
     Both name places among the inputs and outputs of the derivative's forward function.
+    The trip count comes last, if it is known.
     """
 
     derivative: Derivative
     constant: list[int]  # Reads of variables that the loop does not write, which are made once, before it.
     listed: list[int]
-
-
-def _source(tensor: SymbolicTensor) -> SymbolicTensor:
-    while tensor.op.type == "Identity":
-        tensor = tensor.op.inputs[0]
-    return tensor
-
-
-def _unchanged(body: Function) -> list[bool]:
-    """Which loop variables the body only passes on."""
-    return [_source(after) is before for before, after in zip(body.inputs, body.outputs)]
-
-
-def _writes(function: Function) -> bool:
-    for node in function.nodes:
-        if node.definition.stateful and node.type not in variables.READERS:
-            held = [f for value in node.attrs.values() for f in (value if type(value) is tuple else (value,))]
-            bodies = [f for f in held if isinstance(f, Function)]
-            if any(map(_writes, bodies)) if bodies else any(x.dtype is dtypes.resource for x in node.inputs):
-                return True
-    return False
 
 
 def _spread(body: Function, wanted: Sequence[bool]) -> list[bool]:
@@ -69,7 +49,7 @@ def _spread(body: Function, wanted: Sequence[bool]) -> list[bool]:
 
 def _carried(split: Derivative, grads: Gradients) -> tuple[list[bool], list[int]]:
     """The changing loop variables that get a gradient in some iteration, and the places that those need."""
-    unchanged = _unchanged(split.forward)
+    unchanged = unchanged_by(split.forward)
     carried = [grad is not None and want and not same for grad, want, same in zip(grads, split.wanted, unchanged)]
     while True:
         backward = split.backward(carried)
@@ -85,63 +65,39 @@ def _carried(split: Derivative, grads: Gradients) -> tuple[list[bool], list[int]
     return carried, sorted(place for place in places if place >= len(unchanged) or not unchanged[place])
 
 
-def _trip_count(cond: Function, body: Function, inputs: Sequence[Tensor]) -> Tensor | None:
-    """How often the loop will run, if that follows from its integers alone. Lists of a known length run natively."""
-    needed: list[int] = []
-    pending = [(cond, cond.outputs[0])]
-    unchanged = _unchanged(body)
-    while pending:
-        function, output = pending.pop()
-        nodes = set(postorder([output.op], lambda node: [tensor.op for tensor in node.inputs]))
-        if any(node.definition.stateful for node in nodes):
-            return None
-        found = [i for i, x in enumerate(function.inputs) if x.op in nodes and i not in needed]
-        if any(inputs[i].dtype in dtypes.DIFFERENTIABLE and not unchanged[i] for i in found):
-            return None
-        needed += found
-        pending += [(body, body.outputs[i]) for i in found]
-
-    def part(function: Function, outputs: list[SymbolicTensor], values: Sequence[Tensor]) -> list[Tensor]:
-        copies = {function.inputs[i].op: [value] for i, value in zip(needed, values)}
-        return [recompute(output, lambda _: None, copies) for output in outputs]
-
-    start = [convert_to_tensor(0), *(inputs[i] for i in needed)]
-    return loop(
-        lambda _, *values: part(cond, cond.outputs, values)[0],
-        lambda count, *values: [count + 1, *part(body, [body.outputs[i] for i in needed], values)],
-        start,
-        [plain_spec(start[0]), *(plain_spec(body.inputs[i]) for i in needed)],
-        "trip_count",
-    )[0]
-
-
 def _keep_history(node: Operation, inputs: Sequence[Tensor], split: Derivative, places: list[int]) -> None:
     """Extends a `While` node, so that it keeps the values at these places."""
     cond, forward, graph = node.attrs["cond"], split.forward, node.graph
     inner, count = [*forward.inputs, *forward.outputs], len(forward.inputs)
-    handles = {id(x): outer for x, outer, same in zip(forward.inputs, inputs, _unchanged(forward)) if same}
-    reads = {p: id(_source(inner[p].op.inputs[0])) for p in places if inner[p].op.type == "ReadVariableOp"}
-    constant = [] if _writes(forward) or _writes(cond) else [p for p, handle in reads.items() if handle in handles]
+    handles = {id(x): outer for x, outer, same in zip(forward.inputs, inputs, unchanged_by(forward)) if same}
+    reads = {p: id(source_of(inner[p].op.inputs[0])) for p in places if inner[p].op.type == "ReadVariableOp"}
+    constant = [] if writes(forward) or writes(cond) else [p for p, handle in reads.items() if handle in handles]
     listed = [place for place in places if place not in constant]
     with using(graph, current.get().tapes), graph.inserting_before(node):
         extra = [convert_to_tensor(0), *(variables.read(handles[reads[p]], dtype=inner[p].dtype) for p in constant)]
         with using(graph):
-            trips = _trip_count(cond, forward, inputs) if listed else None
+            trips = trip_count(cond, forward, inputs) if listed else None
         for place in listed:
             shape, dtype = encoded(inner[place].shape), inner[place].dtype
             extra.append(lists.empty(shape, -1, dtype) if trips is None else lists.reserve(shape, trips, dtype))
+        extra += [] if trips is None else [trips]
 
     def body(*tensors: Tensor) -> list[Tensor]:
         values = [*tensors[:count], *forward.replay(tensors[:count])]
         counter, first_list = tensors[count], count + 1 + len(constant)
+        rest = tensors[first_list + len(listed) :]
         pairs = zip(tensors[first_list:], map(values.__getitem__, listed))
         stored = [lists.push_back(kept, x) if trips is None else lists.set_item(kept, counter, x) for kept, x in pairs]
-        return [*values[count : 2 * count], counter + 1, *tensors[count + 1 : first_list], *stored]
+        return [*values[count : 2 * count], counter + 1, *tensors[count + 1 : first_list], *stored, *rest]
+
+    def proceeds(*tensors: Tensor) -> list[Tensor]:
+        # A rehearsal of the loop may round differently, so its count is what holds.
+        return cond.replay(tensors[:count]) if trips is None else [tensors[count] < tensors[-1]]
 
     specs = [plain_spec(tensor) for tensor in (*forward.inputs, *extra)]
     new_body = trace(body, specs, forward.name)
     new_body.derived["history"] = _History(split, constant, listed)
-    extend(node, *loop_op(trace(lambda *tensors: cond.replay(tensors[:count]), specs, cond.name), new_body), extra)
+    extend(node, *loop_op(trace(proceeds, specs, cond.name), new_body), extra)
 
 
 def _no_gradient_yet(tensor: Tensor) -> Tensor:
@@ -168,7 +124,7 @@ def _accumulate(total: Tensor, grad: Any) -> Tensor:
 def _run_backward(history: _History, step: Step, grads: Gradients, carried: list[bool]) -> Gradients:
     split, (_, inputs, _, outputs) = history.derivative, step
     inner, count = [*split.forward.inputs, *split.forward.outputs], len(carried)
-    unchanged, found = _unchanged(split.forward), split.backward(carried).gradients
+    unchanged, found = unchanged_by(split.forward), split.backward(carried).gradients
     moving = [i for i in range(count) if carried[i] or (unchanged[i] and found[i] is not None)]
     kept = dict(zip(history.listed, outputs[count + 1 + len(history.constant) :]))
 
@@ -207,7 +163,7 @@ def _while_gradient(step: Step, grads: Gradients, wanted: Sequence[bool]) -> Gra
         if not usable or not {*history.constant, *history.listed}.issuperset(_carried(history.derivative, grads)[1]):
             history = None
     if history is None:
-        specs = [plain_spec(x if same else y) for x, y, same in zip(inputs, outputs, _unchanged(body))]
+        specs = [plain_spec(x if same else y) for x, y, same in zip(inputs, outputs, unchanged_by(body))]
         split = derivative(body, _spread(body, wanted), specs, recomputing=True)
         _keep_history(node, inputs, split, _carried(split, grads)[1])
         step, grads = present_state(step, grads)

@@ -65,7 +65,7 @@ class GradientTape:
         if self._recording is None:
             self._recording = Recording(self._watch_accessed_variables)
         scope = current.get()
-        current.set(scope_of(scope.context, (*scope.tapes, self._recording)))
+        current.set(scope_of(scope.context, (self._recording, *scope.tapes)))  # Before accumulators.
         self._is_on = True
         return self
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from rillet._src.core import dtypes, nest
@@ -66,19 +66,23 @@ class Function:
         """The same function with only ordinary inputs. Holding it keeps neither the captures nor `derived` alive."""
         return Function(self.name, self.graph, self.inputs, self.outputs, self.effects)
 
-    def replay(self, inputs: Sequence[Tensor], inline: bool = False) -> list[Tensor]:
+    def replay(self, inputs: Sequence[Tensor], inline: bool = False, visit: Any = None) -> list[Tensor]:
         """Executes the nodes one by one in the current context, and with `inline` those of the functions it calls.
 
-        `inputs` includes the captures.
+        `inputs` includes the captures. `visit(node, values, run)` gives a node's outputs in place of `run()`, where
+        `values` holds the copy of each tensor so far by its id.
         """
-        values = dict(zip(map(id, self.inputs), inputs, strict=True))
+        return self._replay(inputs, inline, visit, {})
+
+    def _replay(self, inputs: Sequence[Tensor], inline: bool, visit: Any, values: dict[int, Tensor]) -> list[Tensor]:
+        values.update(zip(map(id, self.inputs), inputs, strict=True))
         for node in self.nodes:
             arguments = [values[id(tensor)] for tensor in node.inputs]
             if inline and node.definition in (calls.stateful_call, calls.stateless_call):
-                outputs = node.attrs["f"].replay(arguments, inline)
+                run = partial(node.attrs["f"]._replay, arguments, inline, visit, values)
             else:
-                outputs = execute(node.definition, arguments, node.attrs)
-            for old, new in zip(node.outputs, outputs):
+                run = partial(execute, node.definition, arguments, node.attrs)
+            for old, new in zip(node.outputs, visit(node, values, run) if visit else run()):
                 values[id(old)] = new
                 if inline and isinstance(new, SymbolicTensor) and new.shape.is_compatible_with(old.shape):
                     new.set_shape(old.shape)  # It may have been told more than inference finds.

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import MappingProxyType
 from typing import Any
 
 from rillet._src.core.context import Context, using
@@ -35,6 +36,7 @@ class Graph(Context):
     _control_inputs: tuple[Operation, ...] = ()
     _devices: tuple[str | Callable[[Operation], Any], ...] = ()
     _colocated: tuple[Operation, ...] = ()
+    _gradient_names: Mapping[str, str] = MappingProxyType({})
 
     def __init__(self) -> None:
         self.nodes: list[Operation] = []
@@ -91,8 +93,18 @@ class Graph(Context):
         node = Operation(self, name, op, inputs, attrs, specs, self._control_inputs)
         if self._devices or self._colocated:
             self.place(node)
+        if op.name in self._gradient_names:
+            node.annotate("_gradient_op_type", self._gradient_names[op.name].encode())
         self.nodes.append(node)
         return node
+
+    def gradient_override_map(self, op_type_map: Mapping[str, str]) -> Any:
+        """New nodes of these types get the gradient of another op, or one named with `RegisterGradient`."""
+        if not isinstance(op_type_map, Mapping) or any(
+            type(x) is not str for x in (*op_type_map, *op_type_map.values())
+        ):
+            raise TypeError(f"`op_type_map` must map strings to strings, but is {op_type_map!r}.")
+        return self._setting("_gradient_names", {**self._gradient_names, **op_type_map})
 
     def _node_name(self, name: str) -> str:
         if name.endswith("/"):  # The value of a `name_scope`, which has reserved that name.

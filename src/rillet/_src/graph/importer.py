@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,8 @@ class Library:
         self.definitions = {definition.signature.name: definition for definition in self.proto.function}
         self.gradients = {entry.function_name: entry.gradient_func for entry in self.proto.gradient}
         self.registered_gradients = {e.registered_op_type: e.gradient_func for e in self.proto.registered_gradients}
+        # From a loader: the captures and the result's structure, for the name of a gradient's function.
+        self.read_gradient: Callable[[str], tuple[list[Any], Any]] | None = None
         self.resources: Resources | None = None  # A loaded model's own. A session puts its own in use as it runs.
         self._ops: dict[str, Op | None] = {}
         self._functions: dict[str, ImportedFunction] = {}

@@ -91,10 +91,15 @@ class TensorList:
             return self.with_items(self.items()).resized(length)  # Elements that were cut off must not come back.
         return TensorList(self.dtype, self.element_shape, length, self.limit, self._base, self._changes)
 
+    @property
+    def is_stacked(self) -> bool:
+        """Whether all elements already lie in one array."""
+        return isinstance(self._base, np.ndarray) and not self._changes and self.length <= len(self._base)
+
     def stacked(self) -> Array | None:
         """All elements as one array, if all are set and of one shape."""
-        if isinstance(self._base, np.ndarray) and not self._changes and self.length <= len(self._base):
-            return self._base[: self.length]
+        if self.is_stacked:
+            return np.asarray(self._base)[: self.length]
         items = [item for item in self.items() if item is not None]
         if len(items) < self.length or len({item.shape for item in items}) != 1:
             return None

@@ -324,10 +324,10 @@ class Variable(Operand, Trackable):
 
     def assign(self, value: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True) -> Any:
         """Gives the variable a new value, and returns the variable."""
-        if type(value) is EagerTensor and value.dtype is self._dtype and value.array.shape == self._shape.sizes:
-            if current.get().direct and self._cell is not None:
-                self._cell.assign(value.array)
-                return self if read_value else None
+        fits = type(value) is EagerTensor and value.dtype is self._dtype and value.array.shape == self._shape.sizes
+        if fits and current.get().direct and self._cell is not None:
+            self._cell.assign(value.array)
+            return self if read_value else None
         value = convert_to_tensor(value, self._dtype)
         array = self._eager_array(value)
         if (array is None or array.shape != self._shape.sizes) and not self._shape.is_compatible_with(value.shape):

@@ -59,6 +59,8 @@ class _Loader:
         self.nodes = list(meta_graph.object_graph_def.nodes)
         self.library = Library(meta_graph.graph_def.library, meta_graph.graph_def.versions.producer)
         self.library.resources = Resources()
+        if self.library.registered_gradients:
+            self.library.read_gradient = self._gradient
         self.objects: list[Any] = []
         self._bound: dict[str, Function] = {}
 
@@ -148,6 +150,18 @@ class _Loader:
         if not isinstance(value, Tensor):
             raise UnimplementedError.of(f"The saved function {user.name!r} captures an object that cannot be loaded.")
         return value
+
+    def _gradient(self, name: str) -> tuple[list[Any], Any]:
+        """What a custom gradient captures, which may be tensors inside other functions, and its result's structure."""
+
+        def capture(number: int) -> Any:
+            if not self.nodes[number].HasField("captured_tensor"):
+                return self._capture(number, self.library.function(name))
+            place = self.nodes[number].captured_tensor
+            return self.library.function(place.concrete_function).graph.get_tensor_by_name(place.name)
+
+        saved = self.meta_graph.object_graph_def.concrete_functions[name]
+        return list(map(capture, saved.bound_inputs)), structures.decode(saved.output_signature)
 
     def _parts(self, name: str, function_spec: Any) -> Parts:
         saved = self.meta_graph.object_graph_def.concrete_functions[name]
