@@ -21,3 +21,4 @@ from rillet._src.saving.checkpoint_files import (
 )
 from rillet._src.saving.checkpoint_state import CheckpointManager, checkpoints_iterator
 from rillet._src.saving.views import CheckpointView, TrackableView
+from rillet._src.training.averages import ExponentialMovingAverage

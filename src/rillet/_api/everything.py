@@ -8,3 +8,4 @@ from rillet._api.linear import *
 from rillet._api.maths import *
 from rillet._api.networks import *
 from rillet._api.texts import *
+from rillet._api.training import *

@@ -11,6 +11,7 @@ from rillet import (
     debugging,
     dtypes,
     errors,
+    experimental,
     graph_util,
     image,
     io,
@@ -29,6 +30,8 @@ from rillet import (
     signal,
     sparse,
     strings,
+    sysconfig,
     test,
     train,
+    version,
 )

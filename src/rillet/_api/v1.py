@@ -2,10 +2,13 @@
 
 import typing as _typing
 
+from rillet._api import everything as _current
+from rillet._api.v1_moved import *
 from rillet._src.autodiff import graphs as _graphs
 from rillet._src.autodiff.callbacks import py_func
 from rillet._src.core.shapes import Dimension
 from rillet._src.graph import legacy as _legacy
+from rillet._src.graph import legacy_flow as _flow
 from rillet._src.graph.building import (
     GraphKeys,
     add_to_collection,
@@ -22,6 +25,8 @@ from rillet._src.graph.building import (
     is_variable_initialized,
     local_variables,
     local_variables_initializer,
+    model_variables,
+    moving_average_variables,
     placeholder,
     placeholder_with_default,
     scatter_add,
@@ -39,15 +44,41 @@ from rillet._src.graph.building import (
     trainable_variables,
     variables_initializer,
 )
+from rillet._src.graph.building import global_variables as all_variables
+from rillet._src.graph.building import global_variables_initializer as initialize_all_variables
+from rillet._src.graph.building import local_variables_initializer as initialize_local_variables
+from rillet._src.graph.building import tables_initializer as initialize_all_tables
+from rillet._src.graph.building import variables_initializer as initialize_variables
 from rillet._src.graph.legacy import div, where
+from rillet._src.graph.legacy_flow import (
+    batch_gather,
+    cond,
+    convert_to_tensor_or_indexed_slices,
+    disable_control_flow_v2,
+    disable_resource_variables,
+    enable_control_flow_v2,
+    enable_resource_variables,
+    report_uninitialized_variables,
+    to_bfloat16,
+    to_complex64,
+    to_complex128,
+    to_double,
+    to_float,
+    to_int32,
+    to_int64,
+    while_loop,
+)
 from rillet._src.graph.scopes import (
     colocate_with,
     disable_eager_execution,
     enable_eager_execution,
+    executing_eagerly_outside_functions,
     get_default_graph,
     reset_default_graph,
 )
 from rillet._src.graph.scopes import disable_eager_execution as disable_v2_behavior
+from rillet._src.graph.scopes import enable_eager_execution as enable_v2_behavior
+from rillet._src.ops import assertions as _assertions
 from rillet._src.ops import decoding as _decoding
 from rillet._src.ops import features as _features
 from rillet._src.ops import joining as _joining
@@ -64,6 +95,19 @@ from rillet._src.ops.features import (
     VarLenFeature,
     parse_single_sequence_example,
 )
+from rillet._src.ops.initializers import ConstantV1 as constant_initializer
+from rillet._src.ops.initializers import GlorotNormal as glorot_normal_initializer
+from rillet._src.ops.initializers import GlorotUniform as glorot_uniform_initializer
+from rillet._src.ops.initializers import OnesV1 as ones_initializer
+from rillet._src.ops.initializers import Orthogonal as orthogonal_initializer
+from rillet._src.ops.initializers import RandomNormalV1 as random_normal_initializer
+from rillet._src.ops.initializers import RandomUniformV1 as random_uniform_initializer
+from rillet._src.ops.initializers import TruncatedNormal as truncated_normal_initializer
+from rillet._src.ops.initializers import UniformUnitScaling as uniform_unit_scaling_initializer
+from rillet._src.ops.initializers import VarianceScaling as variance_scaling_initializer
+from rillet._src.ops.initializers import ZerosV1 as zeros_initializer
+from rillet._src.ops.initializers import constant_v1 as constant
+from rillet._src.ops.networks_v1 import depth_to_space, space_to_batch, space_to_depth
 from rillet._src.ops.ragged_strings import join as string_join
 from rillet._src.ops.ragged_strings import regex_replace
 from rillet._src.ops.ragged_strings import strip as string_strip
@@ -83,9 +127,23 @@ from rillet._src.ops.texts_v1 import convert_to_tensor_or_sparse_tensor, sparse_
 from rillet._src.runtime.feeding import SparseTensorValue
 from rillet._src.runtime.session import InteractiveSession, Session, get_default_session
 from rillet._src.runtime.wrapping import wrap_function
+from rillet._src.training.variable_scopes import (
+    AUTO_REUSE,
+    VariableScope,
+    get_local_variable,
+    get_variable,
+    get_variable_scope,
+    make_template,
+    no_regularizer,
+    variable_scope,
+)
+from rillet._src.training.variable_scopes import VariableV1 as Variable
 from rillet.compat.v1.math import (
     argmax,
     argmin,
+    bincount,
+    confusion_matrix,
+    count_nonzero,
     reduce_all,
     reduce_any,
     reduce_logsumexp,
@@ -145,3 +203,35 @@ sparse_concat: _Function = _legacy.older(
 )
 string_to_number: _Function = _legacy.older(_strings.to_number, "string_tensor=input out_type name input")
 substr: _Function = _legacy.older(_strings.substr, "input pos len name unit")
+boolean_mask: _Function = _legacy.older(_current.boolean_mask, "tensor mask name axis")
+convert_to_tensor: _Function = _legacy.older(
+    _current.convert_to_tensor, "value dtype name preferred_dtype=dtype_hint dtype_hint"
+)
+gather: _Function = _legacy.older(_current.gather, "params indices validate_indices name axis batch_dims")
+gather_nd: _Function = _legacy.older(_current.gather_nd, "params indices name batch_dims bad_indices_policy")
+norm: _Function = _legacy.older(_current.norm, "tensor ord axis keepdims name keep_dims=keepdims")
+ones_like: _Function = _legacy.older(_current.ones_like, "tensor=input dtype name optimize=")
+zeros_like: _Function = _legacy.older(_current.zeros_like, "tensor=input dtype name optimize=")
+reverse_sequence: _Function = _legacy.older(
+    _current.reverse_sequence, "input seq_lengths seq_axis batch_axis name seq_dim=seq_axis batch_dim=batch_axis"
+)
+transpose: _Function = _legacy.older(_current.transpose, "a perm name conjugate")
+tuple: _Function = _legacy.older(_current.tuple, "tensors name control_inputs")
+device: _Function = _legacy.older(_current.device, "device_name_or_function=device_name")
+arg_max: _Function = _legacy.older(_current.argmax, "input dimension=axis output_type name")
+arg_min: _Function = _legacy.older(_current.argmin, "input dimension=axis output_type name")
+random_poisson: _Function = _legacy.older(_sampling.poisson, "lam shape dtype seed name")
+assert_equal: _Function = _flow.with_data(_assertions.assert_equal, "x y")
+assert_greater: _Function = _flow.with_data(_assertions.assert_greater, "x y")
+assert_greater_equal: _Function = _flow.with_data(_assertions.assert_greater_equal, "x y")
+assert_less: _Function = _flow.with_data(_assertions.assert_less, "x y")
+assert_less_equal: _Function = _flow.with_data(_assertions.assert_less_equal, "x y")
+assert_none_equal: _Function = _flow.with_data(_assertions.assert_none_equal, "x y")
+assert_near: _Function = _flow.with_data(_assertions.assert_near, "x y rtol atol")
+assert_negative: _Function = _flow.with_data(_assertions.assert_negative, "x")
+assert_non_negative: _Function = _flow.with_data(_assertions.assert_non_negative, "x")
+assert_non_positive: _Function = _flow.with_data(_assertions.assert_non_positive, "x")
+assert_positive: _Function = _flow.with_data(_assertions.assert_positive, "x")
+assert_rank: _Function = _flow.with_data(_assertions.assert_rank, "x rank")
+assert_rank_at_least: _Function = _flow.with_data(_assertions.assert_rank_at_least, "x rank")
+assert_rank_in: _Function = _flow.with_data(_assertions.assert_rank_in, "x ranks")

@@ -16,6 +16,7 @@ from rillet._src.ops.random import (
     truncated_normal,
     uniform,
 )
+from rillet._src.ops.random_generator import Generator, create_rng_state, get_global_generator, set_global_generator
 from rillet._src.ops.random_sampling import (
     categorical,
     gamma,

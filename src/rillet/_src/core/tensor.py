@@ -162,6 +162,18 @@ class EagerTensor(Tensor):
         view.flags.writeable = False
         return np.array(view, dtype, copy=copy)
 
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
+    ) -> Any:
+        from rillet._src.core.dlpack import to_dlpack
+
+        if stream is not None or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError(f"A tensor is shared in the host's memory, not on {dl_device} or stream {stream}.")
+        return to_dlpack(EagerTensor(self.array.copy(), self.dtype) if copy else self)
+
+    def __dlpack_device__(self: Any) -> tuple[int, int]:
+        return 1, 0  # DLPack's number for the CPU.
+
     def __bool__(self) -> bool:
         return bool(self.array)
 

@@ -2,44 +2,68 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from rillet._src.core import nest
 from rillet._src.core.context import PLAIN, Scope, current
+from rillet._src.core.lifting import outermost
 from rillet._src.core.names import eager_prefix
 from rillet._src.graph.devices import device_parts
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.nodes import Operation
 from rillet._src.ops import basic
 
-_global_graph = Graph()
+_graph_mode = Scope(Graph())  # The one scope that changes, so that all threads see the global graph being reset.
 
 
 def get_default_graph() -> Graph:
     """The graph that ops are being added to or, when running eagerly, the global one."""
     context = current.get().context
-    return context if isinstance(context, Graph) else _global_graph
+    return context if isinstance(context, Graph) else _graph_mode.context  # type: ignore[return-value]
 
 
 def reset_default_graph() -> None:
     """Replaces the global graph with an empty one."""
-    global _global_graph
-    if get_default_graph() is not _global_graph:
+    if get_default_graph() is not _graph_mode.context:
         raise AssertionError("The default graph cannot be reset inside `with graph.as_default()`.")
-    _global_graph = Graph()
+    _graph_mode.context = Graph()
     if not current.get().context.eager:
-        disable_eager_execution()
+        current.set(_graph_mode)
+
+
+class _ThreadStart:
+    """Puts new threads in graph mode. A context variable's default is fixed, but a profiler runs first in each."""
+
+    def __init__(self) -> None:
+        self.profiler = threading.getprofile()
+
+    def __call__(self, *event: Any) -> None:
+        current.set(_graph_mode)
+        sys.setprofile(self.profiler)
 
 
 def disable_eager_execution() -> None:
-    """From now on, this thread adds ops to the global graph."""
-    current.set(Scope(_global_graph))
+    """From now on, ops are added to the global graph: in this thread, and in those that start later."""
+    if current.get().context.eager:
+        current.set(_graph_mode)
+    if not isinstance(threading.getprofile(), _ThreadStart):
+        threading.setprofile(_ThreadStart())
 
 
 def enable_eager_execution() -> None:
+    """Undoes `disable_eager_execution`."""
     current.set(PLAIN)
+    if isinstance(hook := threading.getprofile(), _ThreadStart):
+        threading.setprofile(hook.profiler)
+
+
+def executing_eagerly_outside_functions() -> bool:
+    """Whether ops are computed at once outside of any function that is being traced."""
+    return outermost().eager
 
 
 def get_current_name_scope() -> str:

@@ -203,7 +203,7 @@ def _is(value: Any, number: int) -> bool:
     return type(value) in (int, float) and value == number
 
 
-def _scaled(draw: Callable[[], Tensor], scale: Any, offset: Any, dtype: DType, name: str | None) -> Tensor:
+def scaled(draw: Callable[[], Tensor], scale: Any, offset: Any, dtype: DType, name: str | None) -> Tensor:
     if current.get() is PLAIN and _is(scale, 1) and _is(offset, 0):
         return draw()
     # Converted before the draw, since a TensorFlow 1 graph seeds an op by the count of nodes before it.
@@ -211,7 +211,7 @@ def _scaled(draw: Callable[[], Tensor], scale: Any, offset: Any, dtype: DType, n
     return arithmetic.add(draw() * scale, offset, name=name)
 
 
-def _between(draw: Callable[[], Tensor], minval: Any, maxval: Any, dtype: DType, name: str | None) -> Tensor:
+def between(draw: Callable[[], Tensor], minval: Any, maxval: Any, dtype: DType, name: str | None) -> Tensor:
     if not dtype.is_floating:
         raise ValueError(f"`dtype` must be a float type, int32 or int64, but is {dtype.name}.")
     maxval = 1 if maxval is None else maxval
@@ -221,7 +221,7 @@ def _between(draw: Callable[[], Tensor], minval: Any, maxval: Any, dtype: DType,
     return arithmetic.add(draw() * (maxval - minval), minval, name=name)
 
 
-def _integer_bounds(minval: Any, maxval: Any, dtype: DType) -> list[Tensor]:
+def integer_bounds(minval: Any, maxval: Any, dtype: DType) -> list[Tensor]:
     if minval is None or maxval is None:
         raise ValueError(f"`minval` and `maxval` must both be given for dtype {dtype.name}.")
     return [convert_to_tensor(minval, dtype), convert_to_tensor(maxval, dtype)]
@@ -238,8 +238,8 @@ def uniform(
     """Numbers in `[minval, maxval)`, all equally likely. For floats, `maxval` is 1 by default."""
     dtype = dtypes.as_dtype(dtype)
     if dtype not in dtypes.INDICES:
-        return _between(lambda: _standard("uniform", shape, dtype, seed), minval, maxval, dtype, name)
-    shape, bounds = shape_tensor(shape), _integer_bounds(minval, maxval, dtype)
+        return between(lambda: _standard("uniform", shape, dtype, seed), minval, maxval, dtype, name)
+    shape, bounds = shape_tensor(shape), integer_bounds(minval, maxval, dtype)
     return _stateful_integers(shape, *bounds, *random_seeds.get_seed(seed), name=name)
 
 
@@ -253,7 +253,7 @@ def _normal(kind: str, doc: str) -> Callable[..., Tensor]:
         name: str | None = None,
     ) -> Tensor:
         dtype = dtypes.as_dtype(dtype)
-        return _scaled(lambda: _standard(kind, shape, dtype, seed), stddev, mean, dtype, name)
+        return scaled(lambda: _standard(kind, shape, dtype, seed), stddev, mean, dtype, name)
 
     function.__name__, function.__qualname__, function.__doc__ = kind, kind, doc
     return function
@@ -281,10 +281,10 @@ def stateless_uniform(
     dtype = dtypes.as_dtype(dtype)
     inputs = shape_tensor(shape), *stateless_start(seed, alg)
     if dtype not in _FULL:
-        return _between(lambda: keyed_uniform(*inputs, dtype=dtype), minval, maxval, dtype, name)
+        return between(lambda: keyed_uniform(*inputs, dtype=dtype), minval, maxval, dtype, name)
     if minval is None and maxval is None:
         return keyed_bits(*inputs, dtype=dtype, name=name)
-    return keyed_integers(*inputs, *_integer_bounds(minval, maxval, dtype), name=name)
+    return keyed_integers(*inputs, *integer_bounds(minval, maxval, dtype), name=name)
 
 
 def _stateless_normal(kind: str, keyed: Op) -> Callable[..., Tensor]:
@@ -299,7 +299,7 @@ def _stateless_normal(kind: str, keyed: Op) -> Callable[..., Tensor]:
     ) -> Tensor:
         dtype = dtypes.as_dtype(dtype)
         inputs = shape_tensor(shape), *stateless_start(seed, alg)
-        return _scaled(lambda: keyed(*inputs, dtype=dtype), stddev, mean, dtype, name)
+        return scaled(lambda: keyed(*inputs, dtype=dtype), stddev, mean, dtype, name)
 
     function.__name__ = function.__qualname__ = f"stateless_{kind}"
     function.__doc__ = f"`{kind}`, as a pure function of a pair of integers."

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from rillet._src.core import dtypes, lifting
+from rillet._src.core import dtypes, lifting, settings
 from rillet._src.core.context import current, executing_eagerly
 from rillet._src.core.errors import UnimplementedError, invalid
 from rillet._src.core.op import composite, kernel
 from rillet._src.core.specs import Array, Shape, Spec
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import basic, casting, joining, philox, resources
+from rillet._src.ops import basic, casting, joining, philox, resources, variables
 
 _LARGEST_SEED = 2**31 - 1
 _DEFAULT_GLOBAL_SEED = 87654321
@@ -75,6 +75,8 @@ def get_seed(op_seed: int | None) -> tuple[Any, Any]:
         seed = _Eager.seed if outermost.eager else outermost.seed
     if op_seed is None:
         if seed is None:
+            if settings.determinism:
+                raise RuntimeError("After `enable_op_determinism`, random ops need a seed. Call `random.set_seed`.")
             return None, None
         if graph.eager:
             op_seed = _Eager.op_seeds.randint(0, _LARGEST_SEED)
@@ -172,9 +174,22 @@ def _skip(resource: Array, algorithm: Array, delta: Array) -> Array:
     return state[:3]
 
 
-@kernel("RngReadAndSkip", "resource, int32, uint64 -> value: int64", shape=lambda *_: [3], stateful=True)
-def read_and_skip(resource: Array, alg: Array, delta: Array) -> Array:
-    return _skip(resource, alg, delta)
+@composite(
+    "RngReadAndSkip", "resource, int32, uint64 -> value: int64",
+    shape=lambda *_: [3], stateful=True, differentiable=False,
+)  # fmt: skip
+def read_and_skip(resource: Tensor, alg: Tensor, delta: Tensor) -> Any:
+    if executing_eagerly():
+        return _skip(*(tensor.array for tensor in (resource, alg, delta)))  # type: ignore[attr-defined]
+    if (known := basic.get_static_value(alg)) is not None:
+        check_algorithm(np.asarray(known))
+    delta.spec.with_rank(0, "delta")
+    state = variables.read(resource, dtype=dtypes.int64)
+    words = casting.cast(state, dtypes.uint64)
+    low = words[0] + delta * philox.RESERVED
+    counter = joining.stack([low, words[1] + casting.cast(low < words[0], dtypes.uint64)])
+    variables.assign(resource, joining.concat([casting.cast(counter, dtypes.int64), state[2:]], 0))
+    return state[:3]
 
 
 @kernel("RngSkip", "resource, int64, int64 ->", stateful=True)

@@ -28,6 +28,7 @@ from rillet._src.core.tensor import EagerTensor, Operand, Reference, Tensor, box
 from rillet._src.core.trackable import Trackable
 from rillet._src.core.type_specs import DenseSpec
 from rillet._src.ops import variables
+from rillet._src.ops.variable_creators import Creatable
 
 _serials = itertools.count()
 _new = object.__new__
@@ -87,7 +88,7 @@ def _of_value(convert: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *args: convert(self.value(), *args)
 
 
-class Variable(Operand, Trackable):
+class Variable(Operand, Trackable, metaclass=Creatable):
     """State that lasts between calls. Ops read it where they take a tensor, and tapes watch it if it is trainable."""
 
     initializer: Any = None  # In a graph, the node that gives it its first value.
@@ -129,7 +130,8 @@ class Variable(Operand, Trackable):
         context, outer = current.get().context, outermost()
         if isinstance(context, Trace) and holds_tensor(initial_value):
             initial_value = context.lift(convert_to_tensor(initial_value, dtype))
-        with using(outer):
+        # An initializer runs by itself, whatever the variable was made after.
+        with using(outer), nullcontext() if outer.eager else outer.control_dependencies(None):  # type: ignore[attr-defined]
             value = convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype)
             shape = TensorShape(shape) if shape is not None else value.shape if validate_shape else TensorShape(None)
             if not shape.is_compatible_with(value.shape):
@@ -149,7 +151,7 @@ class Variable(Operand, Trackable):
             # Without a shared name, TensorFlow would take all of an exported graph's variables for one.
             handle = variables.var_handle(dtype=value.dtype.base_dtype, shape=shape, shared_name=scope[:-1], name=scope)
             self._attach(handle, trainable)
-            self.initial_value = value
+            self.initial_value = value = _from_first_values(context.own(value))
             self.initializer = variables.assign(handle, value, name="Assign")
             self._fetched = variables.read(handle, dtype=self._dtype, name="Read/ReadVariableOp")
         keys = ["variables"] if collections is None else collections
@@ -405,6 +407,10 @@ class Variable(Operand, Trackable):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype or self._dtype.numpy)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.value().__dlpack__(**options)  # type: ignore[attr-defined]
+
+    __dlpack_device__ = EagerTensor.__dlpack_device__
     __bool__, __int__, __float__, __complex__ = map(_of_value, (bool, int, float, complex))
     __index__ = _of_value(operator.index)
 
@@ -437,6 +443,28 @@ class Variable(Operand, Trackable):
 
 
 READABLE.add(Variable)
+
+
+def _from_first_values(value: Any) -> Tensor:
+    """A graph's tensor, rebuilt so that it can be computed before the variables that it reads are initialized."""
+    graph, needed, unvisited = value.graph, {value.op}, [value.op]
+    while unvisited:
+        node = unvisited.pop()
+        if node.type != "Merge":  # Such as that of `initialized_value`.
+            parents = {tensor.op for tensor in node.inputs} - needed
+            needed |= parents
+            unvisited += parents
+    if not any(node.type == "VarHandleOp" for node in needed):
+        return value
+    copies: dict[Tensor, Tensor] = {}
+    for node in [node for node in graph.nodes if node in needed]:
+        read = variables_of(node.inputs) if node.type == "ReadVariableOp" else []
+        if read and read[0].initial_value is not None:
+            copies[node.outputs[0]] = read[0].initialized_value()
+        elif any(tensor in copies for tensor in node.inputs):
+            inputs = [copies.get(tensor, tensor) for tensor in node.inputs]
+            copies.update(zip(node.outputs, graph.execute(node.definition, inputs, node.attrs, None)))
+    return copies.get(value, value)
 
 
 def variables_of(tensors: Iterable[Tensor]) -> list[Variable]:

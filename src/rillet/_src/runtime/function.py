@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rillet._src.autograph.conversion import call_converted
-from rillet._src.core import monitoring, nest
+from rillet._src.core import monitoring, nest, settings
 from rillet._src.core.context import current, using
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
@@ -26,7 +26,6 @@ from rillet._src.runtime.trace_types import Constant, skeleton, type_of
 
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 _FUNCTIONS: weakref.WeakSet[PolymorphicFunction] = weakref.WeakSet()
-_run_eagerly = False
 
 
 class _TopGraph(FuncGraph):
@@ -148,7 +147,7 @@ class PolymorphicFunction(QuickCallable):
         return PolymorphicFunction, (self.python_function, self.input_signature, self._reduce_retracing)
 
     def _call_slowly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if _run_eagerly and current.get().context.eager:
+        if settings.functions_run_eagerly and current.get().context.eager:
             return self.python_function(*args, **kwargs)
         return super()._call_slowly(args, kwargs)
 
@@ -363,13 +362,7 @@ def function(
     return decorate if func is None else decorate(func)
 
 
-def run_functions_eagerly(run_eagerly: bool) -> None:
-    """Makes traced functions run their Python op by op, for debugging."""
-    global _run_eagerly
-    _run_eagerly = bool(run_eagerly)
+def forget_quick_calls() -> None:
+    """Makes the next call of each function look at the settings again."""
     for each in list(_FUNCTIONS):
         each._calls.clear()
-
-
-def functions_run_eagerly() -> bool:
-    return _run_eagerly

@@ -11,4 +11,33 @@ from rillet._src.saving.checkpoint_state import (
 from rillet._src.saving.graph_export import export_meta_graph
 from rillet._src.saving.model_files import write_graph
 from rillet._src.saving.saver import Saver, import_meta_graph
+from rillet._src.training.optimizer import Optimizer
+from rillet._src.training.optimizers import (
+    AdadeltaOptimizer,
+    AdagradDAOptimizer,
+    AdagradOptimizer,
+    AdamOptimizer,
+    FtrlOptimizer,
+    GradientDescentOptimizer,
+    MomentumOptimizer,
+    ProximalAdagradOptimizer,
+    ProximalGradientDescentOptimizer,
+    RMSPropOptimizer,
+)
+from rillet._src.training.schedules import (
+    assert_global_step,
+    cosine_decay,
+    cosine_decay_restarts,
+    create_global_step,
+    exponential_decay,
+    get_global_step,
+    get_or_create_global_step,
+    global_step,
+    inverse_time_decay,
+    linear_cosine_decay,
+    natural_exp_decay,
+    piecewise_constant,
+    polynomial_decay,
+)
+from rillet._src.training.schedules import piecewise_constant as piecewise_constant_decay
 from rillet.train import *

@@ -13,6 +13,7 @@ import numpy as np
 
 from rillet._src.backends.cpu import machine, target
 from rillet._src.compiler import cache
+from rillet._src.core import settings
 from rillet._src.core.cell import aligned_empty
 
 MOST_THREADS = 256
@@ -54,7 +55,7 @@ def _forget_workers() -> None:
 
 
 _pool[:] = 0
-set_threads(0)
+set_threads(settings.intra_op_threads)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_workers)
 

@@ -1,0 +1,9 @@
+"""What `config` sets for the whole process. The parts that a setting concerns read it here."""
+
+intra_op_threads = 0  # 0 leaves the choice to the backend.
+inter_op_threads = 0
+functions_run_eagerly = False
+determinism = False
+tensor_float_32 = True
+soft_placement = True
+jit = ""

@@ -1,0 +1,25 @@
+"""TensorFlow 1's streaming metrics."""
+
+from rillet._src.training.metrics import (
+    accuracy,
+    auc,
+    false_negatives,
+    false_negatives_at_thresholds,
+    false_positives,
+    false_positives_at_thresholds,
+    mean,
+    mean_absolute_error,
+    mean_iou,
+    mean_squared_error,
+    mean_tensor,
+    percentage_below,
+    precision,
+    precision_at_thresholds,
+    recall,
+    recall_at_thresholds,
+    root_mean_squared_error,
+    true_negatives,
+    true_negatives_at_thresholds,
+    true_positives,
+    true_positives_at_thresholds,
+)

@@ -1,0 +1,16 @@
+"""Settings that TensorFlow keeps under `experimental`."""
+
+from rillet._src.runtime.config import (
+    enable_op_determinism,
+    enable_tensor_float_32_execution,
+    tensor_float_32_execution_enabled,
+)
+from rillet._src.runtime.hardware import (
+    get_device_details,
+    get_memory_growth,
+    get_visible_devices,
+    list_logical_devices,
+    list_physical_devices,
+    set_memory_growth,
+    set_visible_devices,
+)

@@ -1,0 +1,3 @@
+"""What TensorFlow keeps under `experimental`."""
+
+from rillet.experimental import dlpack

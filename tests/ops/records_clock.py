@@ -1,0 +1,2 @@
+RECORDS = []
+TESTED_ELSEWHERE = {"Timestamp": "test_config.py"}

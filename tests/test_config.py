@@ -1,0 +1,77 @@
+import logging
+import subprocess
+import sys
+import time
+
+import pytest
+
+import rillet as tf
+from rillet._src.core import settings
+
+
+def run(script):
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def test_setting_threads_does_not_load_llvm():
+    run("""
+import sys, rillet as tf
+tf.config.threading.set_intra_op_parallelism_threads(3)
+tf.config.threading.set_inter_op_parallelism_threads(2)
+assert not tf.config.list_physical_devices("GPU") and "llvmlite" not in sys.modules
+from rillet._src.backends.cpu import entry
+assert entry.threads() == 3 == tf.config.threading.get_intra_op_parallelism_threads()
+tf.config.threading.set_intra_op_parallelism_threads(1)
+assert entry.threads() == 1
+""")
+    with pytest.raises(ValueError, match="-1"):
+        tf.config.threading.set_intra_op_parallelism_threads(-1)
+
+
+def test_graph_mode_holds_in_new_threads():
+    run("""
+import rillet as tf
+from concurrent.futures import ThreadPoolExecutor
+tf.compat.v1.disable_v2_behavior()
+pool = ThreadPoolExecutor(1)
+for _ in range(2):
+    assert pool.submit(tf.constant, 1).result().graph is tf.compat.v1.get_default_graph()
+    tf.compat.v1.reset_default_graph()
+tf.compat.v1.enable_eager_execution()
+assert ThreadPoolExecutor(1).submit(tf.executing_eagerly).result()
+""")
+
+
+def test_devices_are_named_as_in_tensorflow(tensorflow):
+    for name in "list_physical_devices", "list_logical_devices", "get_visible_devices":
+        assert getattr(tf.config, name)("CPU") == getattr(tensorflow.config, name)("CPU")
+    with pytest.raises(ValueError, match="no device"):
+        tf.config.set_visible_devices([tf.config.PhysicalDevice("/physical_device:GPU:7", "GPU")])
+
+
+def test_determinism_needs_seeds(monkeypatch):
+    monkeypatch.setattr(settings, "determinism", False)
+    tf.random.set_seed(None)
+    tf.config.experimental.enable_op_determinism()
+    for call in lambda: tf.random.normal([1]), tf.random.Generator.from_non_deterministic_state:
+        with pytest.raises(RuntimeError, match="seed"):
+            call()
+    with pytest.raises(tf.errors.FailedPreconditionError):
+        tf.timestamp()
+    assert tf.random.normal([1], seed=1).shape == [1]
+
+
+def test_timestamp_is_read_on_each_call():
+    now = tf.function(lambda: tf.timestamp())
+    assert float(now()) <= time.time() <= float(now())
+
+
+def test_logging(caplog):
+    with caplog.at_level(logging.NOTSET, "rillet"):
+        tf.get_logger().setLevel("ERROR")
+        tf.compat.v1.logging.info("hidden")
+        tf.compat.v1.logging.set_verbosity(tf.compat.v1.logging.INFO)
+        tf.compat.v1.logging.info("step %d", 3)
+    assert caplog.messages == ["step 3"]
