@@ -13,7 +13,7 @@ from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import MAX_RANK
 from rillet._src.core.tensor import Tensor
 from rillet._src.graph.nodes import BadAttributeError, Operation
-from rillet._src.graph.scopes import get_default_graph, group
+from rillet._src.graph.scopes import get_default_graph, group, home_graph
 from rillet._src.ops import basic, references
 from rillet._src.ops.indexed_slices import IndexedSlices
 from rillet._src.ops.sparse_tensor import SparseTensor
@@ -108,15 +108,23 @@ def get_collection_ref(key: Any) -> list[Any]:
 
 
 def global_variables(scope: str | None = None) -> list[Any]:
-    return get_collection(GraphKeys.GLOBAL_VARIABLES, scope)
+    return home_graph().get_collection(GraphKeys.GLOBAL_VARIABLES, scope)
 
 
 def local_variables(scope: str | None = None) -> list[Any]:
-    return get_collection(GraphKeys.LOCAL_VARIABLES, scope)
+    return home_graph().get_collection(GraphKeys.LOCAL_VARIABLES, scope)
 
 
 def trainable_variables(scope: str | None = None) -> list[Any]:
-    return get_collection(GraphKeys.TRAINABLE_VARIABLES, scope)
+    return home_graph().get_collection(GraphKeys.TRAINABLE_VARIABLES, scope)
+
+
+def model_variables(scope: str | None = None) -> list[Any]:
+    return home_graph().get_collection(GraphKeys.MODEL_VARIABLES, scope)
+
+
+def moving_average_variables(scope: str | None = None) -> list[Any]:
+    return home_graph().get_collection(GraphKeys.MOVING_AVERAGE_VARIABLES, scope)
 
 
 def variables_initializer(var_list: Iterable[Any], name: str = "init") -> Operation | None:

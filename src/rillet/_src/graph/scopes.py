@@ -10,7 +10,7 @@ from typing import Any
 
 from rillet._src.core import nest
 from rillet._src.core.context import PLAIN, Scope, current
-from rillet._src.core.lifting import outermost
+from rillet._src.core.lifting import Trace, outermost
 from rillet._src.core.names import eager_prefix
 from rillet._src.graph.devices import device_parts
 from rillet._src.graph.graph import Graph
@@ -23,6 +23,14 @@ _graph_mode = Scope(Graph())  # The one scope that changes, so that all threads 
 def get_default_graph() -> Graph:
     """The graph that ops are being added to or, when running eagerly, the global one."""
     context = current.get().context
+    return context if isinstance(context, Graph) else _graph_mode.context  # type: ignore[return-value]
+
+
+def home_graph() -> Graph:
+    """The graph whose collections hold variables: the default one or, within a traced body, the one around that."""
+    context = current.get().context
+    while isinstance(context, Trace) and getattr(context, "runs_in_order", True):
+        context = context.outer
     return context if isinstance(context, Graph) else _graph_mode.context  # type: ignore[return-value]
 
 

@@ -30,6 +30,7 @@ class _WrappedGraph(FuncGraph):
 
     def note_created(self, variable: Any) -> None:
         self.variables.append(variable)
+        self.add_to_collections(["variables", "trainable_variables"][: 1 + variable.trainable], variable)
 
     def execute(self, op: Op, inputs: Sequence[Tensor], attrs: Attrs, name: str | None) -> list[Tensor]:
         outputs = super().execute(op, inputs, attrs, name)
