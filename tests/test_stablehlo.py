@@ -80,6 +80,18 @@ def test_nan_and_infinity():
     assert_as_eager(function, harness.extremes()[:, None], harness.extremes())
 
 
+def test_gradients_of_windows_with_ties_groups_and_strides():
+    def function(x, grouped, depthwise):
+        with tf.GradientTape() as tape:
+            tape.watch([x, grouped, depthwise])
+            y = tf.nn.conv2d(tf.nn.max_pool2d(x, 3, 2, "SAME"), grouped, [2, 1], "SAME")
+            y = tf.nn.avg_pool2d(tf.nn.depthwise_conv2d(y, depthwise, [1] * 4, "SAME", dilations=[1, 2]), 2, 2, "SAME")
+            loss = tf.reduce_sum(tf.sin(y / 8))
+        return tape.gradient(loss, [x, grouped, depthwise])
+
+    assert_as_eager(function, floats(2, 9, 10, 4).round(), floats(2, 3, 2, 6), floats(2, 2, 6, 2))
+
+
 def recurrence(x, steps):
     def step(i, state, history):
         state = tf.cond(i % 2 == 0, lambda: tf.tanh(state + x[i]), lambda: state * x[i])
@@ -193,7 +205,9 @@ def test_all_ops_with_no_form_are_named_at_once():
             x[0, 0] > 0, lambda: tf.linalg.det(x), lambda: 0.0
         )
 
-    with pytest.raises(tf.errors.UnimplementedError, match=r"MatrixDeterminant, MatrixInverse, RandomUniform.*, Unique"):
+    with pytest.raises(
+        tf.errors.UnimplementedError, match=r"MatrixDeterminant, MatrixInverse, RandomUniform.*, Unique"
+    ):
         on_xla(function, floats(2, 2))
 
 
@@ -214,12 +228,13 @@ def test_the_engine_holds_within_its_block_and_thread():
 
 
 def run_exported(path, arrays):
-    text = path.read_text()
+    text, state = path.read_text(), path.with_suffix(".mlir.npz")
+    arrays = {**(np.load(state) if state.exists() else {}), **arrays}
     inputs, outputs = (json.loads(re.search(rf"rillet\.{key} = (\[.*?\])", text)[1]) for key in ("inputs", "outputs"))
     return dict(zip(outputs, xla.Compiled(text)(xla.to_device([arrays[key] for key in inputs])), strict=True))
 
 
-@pytest.mark.parametrize("name", ["basic-pitch", "tfnet-mlp", "openvino-while-pbtxt", "vespa-batchnorm-pbtxt"])
+@pytest.mark.parametrize("name", ["basic-pitch", "dtln", "openvino-while-pbtxt", "vespa-batchnorm-pbtxt"])
 def test_exported_models_give_the_expected_outputs(name, shared, tmp_path):
     folder, check = shared / "models" / name, runpy.run_path(str(shared / "models" / "check.py"))
     case = json.loads((folder / "case.json").read_text())
@@ -228,8 +243,9 @@ def test_exported_models_give_the_expected_outputs(name, shared, tmp_path):
     arguments = [str(folder / case["path"]), "--stablehlo", f"--inputs={folder}/inputs.npz", f"-o{tmp_path}/m.mlir"]
     assert main(["export", *arguments, *choice]) == 0
     outputs = run_exported(tmp_path / "m.mlir", check["arrays"](folder / "inputs.npz"))
-    assert outputs.pop("status", 0) == 0
-    check["compare"](outputs, check["arrays"](folder / "expected.npz"))
+    assert outputs.get("status", 0) == 0
+    expected = check["arrays"](folder / "expected.npz")
+    check["compare"]({key: outputs[key] for key in expected}, expected)
 
 
 def test_an_export_takes_written_variables_and_reports_checks(tensorflow, tmp_path, capsys):

@@ -36,8 +36,13 @@ def export(options: argparse.Namespace) -> None:
         captures: list[Any] = function.captures
         everything = [*examples.values(), *(tensor.array for tensor in captures)]
         module = lower(function, everything, range(len(examples), len(everything)), (list(examples), results))
+    state = {name: cell.read() for name, cell in zip(module.input_names[len(examples) :], module.reads)}
+    if state and not options.output:
+        raise ValueError(f"The model changes {', '.join(state)}, whose values go in a second file. Give --output.")
     if options.output:
         files.makedirs(files.split(options.output)[0] or ".")
+        if state:
+            files.write_bytes(f"{options.output}.npz", arrays.npz_bytes(state))
         files.write_bytes(options.output, module.text.encode())
     else:
         print(module.text, end="")

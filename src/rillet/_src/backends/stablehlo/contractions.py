@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from rillet._src.backends.stablehlo import primitives
-from rillet._src.backends.stablehlo.builder import Value, emit
+from rillet._src.backends.stablehlo.builder import Value, emit, emit_many
 from rillet._src.backends.stablehlo.elementwise import conjugate
-from rillet._src.backends.stablehlo.primitives import broadcast, filled, reshape, scalar
+from rillet._src.backends.stablehlo.indexing import scatter
+from rillet._src.backends.stablehlo.primitives import broadcast, compare, filled, reshape, scalar, select
 from rillet._src.backends.stablehlo.registry import lowers
-from rillet._src.core.specs import Shape, Spec
+from rillet._src.core import dtypes
+from rillet._src.core.specs import Shape, Spec, product
 from rillet._src.ops import pooling_kernels, windows
 from rillet._src.ops.windows import Geometry
 
@@ -139,18 +141,26 @@ def _average_gradient(out: Spec, shape: Value, grad: Value, **attrs: Any) -> Val
     return primitives.reduce_window("add", spread, window, [1] * out.rank, [0] * out.rank, [0] * out.rank)
 
 
-def _keeps_lead(leader: Value, rival: Value) -> Any:
-    """The first NaN wins, or else the first of the largest."""
-    return primitives.compare("GE", leader, rival) | primitives.compare("NE", leader, leader)
+def _winner(a: Value, a_at: Value, b: Value, b_at: Value) -> list[Value]:
+    """The first NaN, or else the first of the largest, in whatever order the elements come."""
+    a_is_nan, b_is_nan = compare("NE", a, a), compare("NE", b, b)
+    is_tie = compare("EQ", a, b) | (a_is_nan & b_is_nan)
+    keeps = select(is_tie, compare("LT", a_at, b_at), compare("GT", a, b) | a_is_nan)
+    return [select(keeps, a, b), select(keeps, a_at, b_at)]
 
 
 @lowers("MaxPoolGrad", "MaxPool3DGrad")
 def _max_gradient(out: Spec, input: Value, output: Value, grad: Value, **attrs: Any) -> Value:
+    """Not by `select_and_scatter`, which XLA lets break ties in any order."""
     if 0 in grad.dims:
         return filled(out.shape, 0, out.dtype)
     window, strides, before, after = _window(pooling_kernels.geometry(out.shape, **attrs))
-    return emit(
-        "select_and_scatter", out, input, grad, scalar(0, out.dtype),
-        regions=[primitives.region(_keeps_lead, out.dtype, out.dtype), *primitives.combiner("add", out.dtype)],
+    count, index = product(out.shape), dtypes.int64
+    positions = reshape(primitives.iota([count], 0, index), out.shape)
+    _, winners = emit_many(
+        "reduce_window", [grad, Spec(index, grad.dims)],
+        [input, positions, primitives.identity_of("maximum", out.dtype), scalar(count, index)],
+        [primitives.region(_winner, out.dtype, index, out.dtype, index)],
         window_dimensions=window, window_strides=strides, padding=primitives.padding(before, after),
     )  # fmt: skip
+    return reshape(scatter("add", filled([count], 0, out.dtype), reshape(winners, (*grad.dims, 1)), grad), out.shape)

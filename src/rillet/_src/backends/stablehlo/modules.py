@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ class Module:
     checks: list[str]  # A status of `n` means that `checks[n - 1]` has failed.
     fixed: set[int]  # The inputs whose values it was made for.
     shapes: dict[Cell, tuple[int, ...] | None]  # Those of the variables that it was made for.
+    input_names: list[str]  # For export: those of `inputs` and `reads`.
 
 
 def stacked_items(items: TensorList) -> Array | None:
@@ -113,6 +115,12 @@ def _quoted(text: str) -> str:
     )
 
 
+def _distinct(name: str, taken: set[str]) -> str:
+    name = next(each for n in itertools.count() if (each := f"{name}_{n}" if n else name) not in taken)
+    taken.add(name)
+    return name
+
+
 def _finish(walk: Walk, name: str, passed: list[int], results: list[Value], fixed: set[int], labels: Any) -> Module:
     state = walk.state
     writes = [cell for cell in state.written if cell is not None]
@@ -127,8 +135,10 @@ def _finish(walk: Walk, name: str, passed: list[int], results: list[Value], fixe
     ending = f'"func.return"({names(given)}) : ({types(given)}) -> ()'
     notes = {"checks": checks}
     if labels:
-        notes["inputs"] = [*labels[0], *(cell.name for cell in reads)]
-        notes["outputs"] = [*labels[1], *(cell.name for cell in writes), *(["status"] if checks else [])]
+        taken = {*labels[0], *labels[1]}
+        own = {key: _distinct(key.name if key else "status", taken) for key in [*writes, STATUS]}
+        notes["inputs"] = [*labels[0], *(own[cell] for cell in reads)]
+        notes["outputs"] = [*labels[1], *(own[cell] for cell in writes), *([own[STATUS]] if checks else [])]
     attributes = ", ".join(f"rillet.{key} = [{', '.join(map(_quoted, texts))}]" for key, texts in notes.items())
     lines = [
         f"module @{_quoted(name)} attributes {{{attributes}}} {{",
@@ -137,4 +147,4 @@ def _finish(walk: Walk, name: str, passed: list[int], results: list[Value], fixe
         "  }\n}\n",
     ]
     forms = [result.dense for result in results]
-    return Module("\n".join(lines), passed, reads, forms, writes, checks, fixed, state.shapes)
+    return Module("\n".join(lines), passed, reads, forms, writes, checks, fixed, state.shapes, notes.get("inputs", []))

@@ -105,10 +105,11 @@ def select(condition: Any, x: Any, y: Any) -> Value:
     )
 
 
-def region(function: Callable[..., Value], *argument_dtypes: DType) -> str:
+def region(function: Callable[..., Any], *argument_dtypes: DType) -> str:
     """A function of scalars."""
     with builder().inside(Block()) as block:
-        return block.text([function(*(block.argument((), dtype) for dtype in argument_dtypes))])
+        results = function(*(block.argument((), dtype) for dtype in argument_dtypes))
+        return block.text(results if isinstance(results, list) else [results])
 
 
 def combiner(op: str | None, dtype: DType) -> list[str]:
