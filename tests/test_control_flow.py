@@ -244,3 +244,21 @@ def test_static_shapes_survive_a_map():
 def test_refusals(body, error, message):
     with pytest.raises(error, match=message):
         tf.function(body)(tf.ones([2]))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
+def test_map_fn_takes_and_gives_ragged_tensors(wrap):
+    @wrap
+    def mapped(rows, nested, counts):
+        with tf.GradientTape() as tape:
+            tape.watch(rows.values)
+            squares = tf.map_fn(tf.square, rows)
+            total = tf.reduce_sum(squares.values)
+        sums = tf.map_fn(tf.reduce_sum, rows, fn_output_signature=tf.float32)
+        ranges = tf.map_fn(tf.range, counts, fn_output_signature=tf.RaggedTensorSpec([None], tf.int32))
+        return squares, tf.map_fn(lambda x: x + 1, nested), ranges, sums, tape.gradient(total, rows.values)
+
+    rows, nested = tf.ragged.constant([[1.0, 2.0], [], [3.0]]), tf.ragged.constant([[[1], []], [[2, 3]]])
+    results = mapped(rows, nested, tf.constant([2, 0, 1]))
+    assert [x.to_list() for x in results[:3]] == [[[1, 4], [], [9]], [[[2], []], [[3, 4]]], [[0, 1], [], [0]]]
+    assert [x.numpy().tolist() for x in results[3:]] == [[3, 0, 3], [2, 4, 6]]

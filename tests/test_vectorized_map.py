@@ -29,6 +29,7 @@ VECTORISED = [
     lambda x, i: tf.linalg.solve(x[:, :3] + 4 * tf.eye(3), W[:3]),
     lambda x, i: tf.nn.max_pool2d(image(x), 2, 1, "VALID") + tf.nn.avg_pool2d(image(x), 2, 1, "VALID"),
     lambda x, i: tf.function(lambda x: x * tf.cast(tf.size(x), tf.float32))(x) + tf.zeros_like(x),
+    lambda x, i: tf.matmul(x[:1], W[:1], transpose_a=True) + tf.matmul(W[:, :1], x[0, :, None], transpose_b=True),
     lambda x, i: W,
 ]
 LOOPED = [

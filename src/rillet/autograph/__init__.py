@@ -1,2 +1,2 @@
-from rillet._src.autograph.conversion import to_graph
+from rillet._src.autograph.conversion import set_verbosity, to_graph
 from rillet.autograph import experimental

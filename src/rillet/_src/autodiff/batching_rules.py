@@ -277,10 +277,19 @@ def _segments(op: Op, count: Any, data: Tensor, ids: Tensor, segments: Tensor) -
     return shaping.reshape(result, [count, segments, *_sizes(data)[len(ids.shape) :]])
 
 
+def _flipped(matrices: Tensor) -> Tensor:
+    return shaping.transpose(matrices, [0, 2, 1] if len(matrices.shape) == 3 else [1, 0])
+
+
 @_rule("MatMul")
 def _matmul(op: Op, count: Any, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
+    if (
+        a.shape[int(not transpose_a)] == 1 == b.shape[int(transpose_b)]
+    ):  # An outer product, as in per-example gradients.
+        x, y = _aligned(a, 2), _aligned(b, 2)
+        return (_flipped(x) if transpose_a else x) * (_flipped(y) if transpose_b else y)
     if not isinstance(b, Rows):  # One large product is quicker than many small ones.
-        left = shaping.transpose(spread(a, count), [0, 2, 1]) if transpose_a else spread(a, count)
+        left = _flipped(spread(a, count)) if transpose_a else spread(a, count)
         _, height, depth = shaping.sizes(left)
         product = op(shaping.reshape(left, [count * height, depth]), b, transpose_b=transpose_b)
         return shaping.reshape(product, [count, height, _sizes(b)[not transpose_b]])

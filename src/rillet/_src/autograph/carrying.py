@@ -39,7 +39,8 @@ class _Slot:
 
     def __init__(self, place: Place, is_read: bool, options: LoopOptions) -> None:
         self.place, self.is_read, self.initial = place, is_read, place.get()
-        self.shown, self.specs = self.initial, None
+        self.shown = self.initial
+        self.specs: list[Spec] | None = None
         self.invariant = next((shape for value, shape in options.shape_invariants if value is self.initial), None)
         self.placeholders: list[Any] = []
         self.problem: Exception | None = None
@@ -47,7 +48,7 @@ class _Slot:
     def carry(self, like: Any = None) -> None:
         start = self.initial if like is None else as_tensor(self.initial, like)
         self.template, self.inputs = as_outputs(start)
-        self.specs: list[Spec] | None = invariant_specs(self.template, self.invariant)
+        self.specs = invariant_specs(self.template, self.invariant)
 
     def enter(self, graph: FuncGraph) -> None:
         if self.specs is not None:

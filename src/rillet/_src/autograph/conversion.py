@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import logging
 import os
 import re
 import sys
@@ -30,6 +31,7 @@ _LIBRARIES = frozenset([
     "hypothesis", "IPython", "ipykernel", "debugpy", "typing_extensions",
 ])  # fmt: skip
 _STANDARD_LIBRARY = os.path.dirname(os.__file__), "<frozen "
+_log = logging.getLogger("rillet.autograph")
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # Library functions whose arguments are the user's functions.
 HIGHER_ORDER: set[Any] = {
@@ -76,6 +78,8 @@ def _convert_function(function: FunctionType) -> Callable[..., Any]:
     converted = _converted.get(id(code))
     if converted is None:
         converted = _converted[id(code)] = _convert_code(function)
+        outcome = f"not converted, because {converted}" if isinstance(converted, str) else "converted"
+        _log.info("%s is %s.", code.co_qualname, outcome)
         weakref.finalize(code, _converted.pop, id(code), None).atexit = False
     return function if isinstance(converted, str) else _like(function, with_code(function, converted))
 
@@ -154,6 +158,12 @@ def do_not_convert(func: Callable[..., Any] | None = None) -> Any:
         return func(*args, **kwargs)
 
     return unconverted
+
+
+def set_verbosity(level: int, alsologtostdout: bool = False) -> None:
+    """From level 1, logs which functions are converted, and why others are not."""
+    _log.setLevel(logging.INFO if level > 0 else logging.WARNING)
+    _log.handlers[:] = [logging.StreamHandler(sys.stdout if alsologtostdout else sys.stderr)] * (level > 0)
 
 
 def to_graph(entity: Callable[..., Any], recursive: bool = True, experimental_optional_features: Any = None) -> Any:

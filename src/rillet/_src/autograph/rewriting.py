@@ -47,7 +47,7 @@ def _arguments(names: Sequence[str] = ()) -> ast.arguments:
 
 
 def _define(name: str, arguments: ast.arguments, body: list[ast.stmt]) -> ast.stmt:
-    return ast.FunctionDef(name=name, args=arguments, body=body, decorator_list=[])  # type: ignore[call-overload]
+    return ast.FunctionDef(name=name, args=arguments, body=body, decorator_list=[])
 
 
 def _closure(names: set[str]) -> ast.expr:
@@ -172,8 +172,8 @@ class _Rewriter:
         first = _at(node.target, ast.Assign([node.target], _load(_ITEM)))
         site, name = self.site(node, [first, *node.body], node.orelse, _options(node)), self.temporary()
         iterable, target = self.expression(node.iter), self.expression(node.target)
-        parts = self.loop_parts(node, loops.resume_for, site, _load(name))
-        plain: ast.stmt = ast.For(target, self.call(branches.take), *parts)  # type: ignore[call-overload]
+        body, orelse = self.loop_parts(node, loops.resume_for, site, _load(name))
+        plain: ast.stmt = ast.For(target, self.call(branches.take), body, orelse)
         if syntax.jumps(node.body):
             start = _assign(name, self.call(loops.iterator_of, self.call(branches.take)))
             # A generator is closed as soon as its loop lets go of it.
@@ -347,7 +347,7 @@ def _compile(rewriter: _Rewriter, arguments: Any, body: list[ast.stmt], free: Se
     scope = rewriter.scope
     tree = _define("<cells>", _arguments(free), [_define(_FUNCTION, arguments, body)])
     if scope.class_name:  # For the mangling of private names.
-        tree = ast.ClassDef(name=scope.class_name, bases=[], keywords=[], body=[tree], decorator_list=[])  # type: ignore[call-overload]
+        tree = ast.ClassDef(name=scope.class_name, bases=[], keywords=[], body=[tree], decorator_list=[])
     module = ast.Module([_at(place, tree)], [])
     compiled = sources.compile_quietly(module, scope.origin.co_filename, sources.future_flags(scope.origin))
     function = next(code for code in sources.nested_code(compiled) if code.co_name == _FUNCTION)

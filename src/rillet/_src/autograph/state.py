@@ -99,7 +99,7 @@ class _Finder:
         yield from (
             self.variable(x) for x in sorted(names) if x in self.assigned or self.scope.mangled(x) in self.cells
         )
-        receivers = []
+        receivers: list[Any] = []
         for node in syntax.own_nodes(self.nodes):
             if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
                 yield from self.members(node)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rillet._src.core import dtypes, nest
@@ -13,11 +13,12 @@ from rillet._src.core.tensor import Tensor
 from rillet._src.core.type_specs import TensorSpec, TypeSpec
 from rillet._src.graph.control_flow import stop_gradients, while_loop
 from rillet._src.graph.tensor_array import TensorArray
-from rillet._src.ops import joining, shaping
+from rillet._src.ops import casting, joining, shaping
+from rillet._src.ops.ragged_tensor import RaggedTensor, RaggedTensorSpec
 
 
 def _tensors(values: Any) -> Any:
-    return nest.map_structure(convert_to_tensor, values)
+    return nest.map_structure(lambda x: x if isinstance(x, RaggedTensor) else convert_to_tensor(x), values)
 
 
 def _elements(fn: Any, elems: Any) -> tuple[Any, int | None]:
@@ -32,6 +33,14 @@ def _elements(fn: Any, elems: Any) -> tuple[Any, int | None]:
     return elems, next(iter(lengths), None)
 
 
+class _Piece(TensorSpec):
+    """Describes results of any length, which are joined along their first axis rather than stacked."""
+
+
+def _reader(rows: Any) -> Callable[[Tensor], Any]:
+    return rows.__getitem__ if isinstance(rows, RaggedTensor) else TensorArray(rows.dtype, 0).unstack(rows).read
+
+
 def _sweep(
     step: Callable[[Any, Any], tuple[Any, list[Tensor]]],
     state: Any,
@@ -43,31 +52,63 @@ def _sweep(
     """Runs `state, rows = step(state, element)` over the elements. Gives the last state, and the rows stacked."""
     leaves = nest.flatten(elems)
     if executing_eagerly() and length:
-        elements, rows = list(zip(*map(joining.unstack, leaves))), []
+        elements, rows = list(zip(*(x if isinstance(x, RaggedTensor) else joining.unstack(x) for x in leaves))), []
         for element in elements[:: -1 if reverse else 1]:
             state, row = step(state, nest.pack_sequence_as(elems, element))
             rows.append(row)
-        return state, [joining.stack(column) for column in zip(*rows[:: -1 if reverse else 1])]
-    count = shaping.shape(leaves[0])[0] if length is None else length
-    sources = [TensorArray(leaf.dtype, 0).unstack(leaf) for leaf in leaves]
+        columns = zip(specs, zip(*rows[:: -1 if reverse else 1]))
+        return state, [joining.concat(x, 0) if isinstance(spec, _Piece) else joining.stack(x) for spec, x in columns]
+    first = leaves[0].row_starts() if isinstance(leaves[0], RaggedTensor) else leaves[0]
+    count = shaping.shape(first)[0] if length is None else length
+    readers = list(map(_reader, leaves))
 
     def body(done: Tensor, state: Any, arrays: list[TensorArray]) -> Any:
         position = count - 1 - done if reverse else done
-        state, row = step(state, nest.pack_sequence_as(elems, [source.read(position) for source in sources]))
+        state, row = step(state, nest.pack_sequence_as(elems, [read(position) for read in readers]))
         return done + 1, state, [array.write(position, item) for array, item in zip(arrays, row)]
 
-    arrays = [TensorArray(spec.dtype, count, element_shape=spec.shape) for spec in specs]
+    arrays = [TensorArray(x.dtype, count, element_shape=x.shape, infer_shape=not isinstance(x, _Piece)) for x in specs]
     _, state, arrays = while_loop(lambda done, *_: done < count, body, (0, state, arrays))
-    results = [array.stack() for array in arrays]
-    for result in results:
-        result.set_shape(TensorShape([length]) + result.shape[1:])
+    results = [array.concat() if isinstance(spec, _Piece) else array.stack() for spec, array in zip(specs, arrays)]
+    for spec, result in zip(specs, results):
+        result.set_shape(spec.shape if isinstance(spec, _Piece) else TensorShape([length]) + result.shape[1:])
     return state, results
 
 
-def _output_spec(description: Any) -> TensorSpec:
-    if isinstance(description, TypeSpec) and not isinstance(description, TensorSpec):
-        raise NotImplementedError(f"map_fn: `fn_output_signature` can describe only tensors, but has {description}.")
-    return description if isinstance(description, TensorSpec) else TensorSpec(None, dtypes.as_dtype(description))
+def _output_spec(description: Any) -> Any:
+    if isinstance(description, RaggedTensor):  # Of its rows.
+        rank = description.ragged_rank - 1
+        return RaggedTensorSpec(description.shape[1:], description.dtype, rank, description.row_splits.dtype)
+    if isinstance(description, TypeSpec) and not isinstance(description, TensorSpec | RaggedTensorSpec):
+        raise NotImplementedError(f"map_fn: `fn_output_signature` must be dense or ragged, but has {description}.")
+    kind = description.dtype if isinstance(description, Tensor) else description
+    return description if isinstance(description, TypeSpec) else TensorSpec(None, dtypes.as_dtype(kind))
+
+
+def _part_specs(spec: Any) -> list[TensorSpec]:
+    """A ragged row is kept as its flat values, its length, and the lengths at each of its levels."""
+    if isinstance(spec, TensorSpec):
+        return [spec]
+    values = _Piece([None] + spec.shape[spec.ragged_rank + 1 :], spec.dtype)
+    return [values, *[_Piece([None], spec.row_splits_dtype)] * (spec.ragged_rank + 1)]
+
+
+def _parts(row: Any, spec: Any) -> list[Tensor]:
+    row = row if isinstance(row, RaggedTensor) else convert_to_tensor(row, dtype_hint=spec.dtype)
+    if getattr(row, "ragged_rank", 0) == getattr(spec, "ragged_rank", 0):
+        parts = [getattr(row, "flat_values", row)]
+        if isinstance(spec, RaggedTensorSpec):
+            lengths = row.nested_row_lengths() if spec.ragged_rank else ()
+            lengths = shaping.shape((*lengths, row)[0])[:1], *lengths
+            parts += [casting.cast(each, spec.row_splits_dtype) for each in lengths]
+        if _part_specs(spec)[0].is_compatible_with(parts[0]):
+            return parts
+    raise ValueError(f"map_fn: `fn` gives {row!r}, which does not fit {spec}. Set `fn_output_signature`.")
+
+
+def _assembled(spec: Any, parts: Iterator[Tensor]) -> Any:
+    values, *lengths = (next(parts) for _ in _part_specs(spec))
+    return RaggedTensor.from_nested_row_lengths(values, lengths, validate=False) if lengths else values
 
 
 def map_fn(
@@ -84,18 +125,16 @@ def map_fn(
     """Stacks `fn` of each element. `fn_output_signature` gives its dtypes or specs, if they differ from theirs."""
     elems, length = _elements(fn, elems)
     signature = dtype if fn_output_signature is None else fn_output_signature
-    signature = nest.map_structure(lambda tensor: tensor.dtype, elems) if signature is None else signature
+    signature = elems if signature is None else signature
     specs = list(map(_output_spec, nest.flatten(signature)))
 
     def step(state: Any, element: Any) -> tuple[Any, list[Tensor]]:
         result = fn(element)
         nest.assert_same_structure(signature, result)
-        row = [convert_to_tensor(leaf, dtype_hint=spec.dtype) for leaf, spec in zip(nest.flatten(result), specs)]
-        if not all(map(TensorSpec.is_compatible_with, specs, row)):
-            raise ValueError(f"map_fn: `fn` gives {row}, which does not fit {specs}. Set `fn_output_signature`.")
-        return state, row
+        return state, [part for pair in zip(nest.flatten(result), specs) for part in _parts(*pair)]
 
-    result = nest.pack_sequence_as(signature, _sweep(step, (), elems, length, specs, False)[1])
+    parts = iter(_sweep(step, (), elems, length, [part for spec in specs for part in _part_specs(spec)], False)[1])
+    result = nest.pack_sequence_as(signature, [_assembled(spec, parts) for spec in specs])
     return result if back_prop else stop_gradients(result)
 
 
