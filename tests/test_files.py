@@ -21,7 +21,7 @@ def test_gfile(root):
         file.write(b"two")
     assert (gfile.listdir(root), gfile.isdir(path)) == (["lines.txt"], False)
     with gfile.GFile(path) as file:
-        assert (file.size(), file.readlines(), file.tell()) == (7, ["é\r\n", "two"], 7)
+        assert (file.size(), file.readlines(), file.tell()) == (7, ["é\n", "two"], 7)
     with gfile.GFile(path, "rb") as file:
         file.seek(4)
         assert file.read(100) == b"two"

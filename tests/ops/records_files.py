@@ -7,6 +7,7 @@ RECORDS = [
 
 TESTED_ELSEWHERE = {
     **dict.fromkeys(["ReadFile", "WriteFile", "MatchingFiles"], "test_files.py"),
+    "FileSystemSetConfiguration": "test_filesystems.py",
     **dict.fromkeys(["SaveV2", "Save", "SaveSlices", "MergeV2Checkpoints"], "test_checkpoint_objects.py"),
     **dict.fromkeys(["RestoreV2", "Restore", "RestoreSlice"], "test_checkpoints.py"),
 }

@@ -3,7 +3,15 @@
 import importlib
 from typing import Any
 
-_EXTRAS = {"scipy": "scipy", "PIL": "image", "jax": "xla", "jaxlib": "xla", "prometheus_client": "prometheus"}
+_EXTRAS = {
+    "scipy": "scipy",
+    "gcsfs": "gcs",
+    "aiohttp": "gcs",
+    "PIL": "image",
+    "jax": "xla",
+    "jaxlib": "xla",
+    "prometheus_client": "prometheus",
+}
 
 
 def require(module: str) -> Any:

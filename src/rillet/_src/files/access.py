@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from rillet._src.core.errors import PermissionDeniedError
-from rillet._src.files.paths import as_path, is_local
+from rillet._src.files.paths import as_path, is_local, normalize
 
 _confined = ContextVar("confined", default=False)
 # What the caller allows: folders and files to read, and to write.
@@ -29,12 +28,9 @@ def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
 
 
 def resolve(path: Any) -> str:
-    """Where a path leads, after links and `..`."""
-    path = as_path(path)
-    if is_local(path):
-        return os.path.realpath(path)
-    scheme, _, rest = path.partition("://")
-    return f"{scheme}://{posixpath.normpath(rest) if rest else ''}"
+    """Where a path leads, after `..` and links."""
+    path = normalize(path)
+    return os.path.realpath(path) if is_local(path) else path
 
 
 def allow_paths(read: Any = (), write: Any = ()) -> AbstractContextManager[None]:
@@ -57,26 +53,41 @@ def confined() -> AbstractContextManager[None]:
     return _setting(_confined, True)
 
 
+def is_confined() -> bool:
+    return _confined.get()
+
+
 def checked_once(path: Any, writing: bool = False) -> AbstractContextManager[None]:
     """Checks `path` for a block that touches only files derived from it, such as a checkpoint's shards."""
     check(as_path(path), writing)
     return _setting(_confined, False)
 
 
+def checked_pattern(pattern: Any) -> AbstractContextManager[None]:
+    """A pattern that was fed may match anything. For any other, each folder that it enters is checked too."""
+    check(as_path(pattern))
+    return _setting(_confined, _confined.get() and not _is_fed(as_path(pattern)))
+
+
 def _is_within(path: str, roots: Sequence[str]) -> bool:
-    return any(path == root or path.startswith(root.rstrip(os.sep) + os.sep) for root in roots)
+    separator = os.sep if is_local(path) else "/"
+    return any(path == root or path.startswith(root.removesuffix(separator) + separator) for root in roots)
+
+
+def _is_fed(path: str) -> bool:
+    return not _granted.get()[0].isdisjoint([os.fsencode(path), os.fsencode(f"file://{path}")])
 
 
 def check(path: str, writing: bool = False) -> None:
     if not _confined.get():
         return
-    (readable, writable), (fed, own) = _allowed.get(), _granted.get()
+    (readable, writable), (_, own) = _allowed.get(), _granted.get()
     target = resolve(path)
     if _is_within(target, writable if writing else (*readable, *writable, *own)):
         return
     # The loader feeds the model's own paths too. That neither lets it write them nor follow a link out of them.
     is_own = _is_within(target, own) or _is_within(os.path.abspath(path), own)
-    if is_own or fed.isdisjoint([os.fsencode(path), os.fsencode(f"file://{path}")]):
+    if is_own or not _is_fed(path):
         verb = "write" if writing else "read"
         raise PermissionDeniedError.of(
             f"a loaded graph may not {verb} {path!r}. It may read its own assets and variables, and use the paths "

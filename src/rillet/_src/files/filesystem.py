@@ -1,111 +1,162 @@
-"""Local paths use the standard library, and other URI schemes fsspec. A path is never read as a pattern."""
+"""Operations on any path. Each checks the access, and asks the scheme's filesystem. Only `glob` reads patterns."""
 
 from __future__ import annotations
 
-import errno
 import os
-import posixpath
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from rillet._src.core import errors
-from rillet._src.files import access
-from rillet._src.files.paths import as_path, is_local
+from rillet._src.files import access, patterns
+from rillet._src.files.failures import reporting
+from rillet._src.files.interface import MISSING, FileStatistics, Filesystem
+from rillet._src.files.paths import as_path, join, normalize, scheme_of
+from rillet._src.files.schemes import get_filesystem
 
-_ERRORS: dict[int | None, type[errors.OpError]] = {
-    errno.ENOENT: errors.NotFoundError,
-    errno.EEXIST: errors.AlreadyExistsError,
-    errno.ENAMETOOLONG: errors.InvalidArgumentError,
-    **dict.fromkeys([errno.EACCES, errno.EPERM, errno.EROFS], errors.PermissionDeniedError),
-    **dict.fromkeys([errno.EISDIR, errno.ENOTDIR, errno.ENOTEMPTY], errors.FailedPreconditionError),
-    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE], errors.ResourceExhaustedError),
-}
-# fsspec raises these classes without a number.
-_NUMBERS = {
-    FileNotFoundError: errno.ENOENT,
-    FileExistsError: errno.EEXIST,
-    PermissionError: errno.EACCES,
-    IsADirectoryError: errno.EISDIR,
-    NotADirectoryError: errno.ENOTDIR,
-}
+
+def _locate(path: Any, writing: bool = False) -> tuple[Filesystem, str]:
+    path = as_path(path)
+    access.check(path, writing)
+    return get_filesystem(scheme_of(path)), normalize(path)
 
 
 def _remote(path: str) -> tuple[Any, str]:
-    import fsspec
+    import types
 
-    scheme, _, rest = path.partition("://")
-    scheme = "memory" if scheme == "ram" else scheme
-    try:
-        return fsspec.filesystem(scheme), f"{scheme}://{rest}"
-    except (ImportError, ValueError) as error:
-        raise errors.UnimplementedError.of(f"{path}: there is no filesystem for {scheme}://: {error}") from None
-
-
-@contextmanager
-def reporting(path: str) -> Iterator[None]:
-    """Turns the system's errors about `path` into TensorFlow's."""
-    try:
-        yield
-    except OSError as error:
-        number = _NUMBERS.get(type(error), error.errno)
-        reason = os.strerror(number) if number else str(error)
-        raise _ERRORS.get(number, errors.UnknownError).of(f"{path}: {reason}.") from None
-
-
-def _ask(question: str, path: Any) -> bool:
-    path = as_path(path)
-    access.check(path)
-    if is_local(path):
-        return getattr(os.path, question)(path)
-    filesystem, uri = _remote(path)
-    with reporting(path):
-        return getattr(filesystem, question)(uri)
+    filesystem, path = _locate(path, writing=True)
+    methods = {"cp_file": filesystem.copy, "rm_file": filesystem.delete_file, "rmdir": filesystem.delete_dir}
+    return types.SimpleNamespace(**methods), path
 
 
 def exists(path: Any) -> bool:
     """Whether there is a file or a folder at `path`."""
-    return _ask("exists", path)
+    filesystem, path = _locate(path)
+    return filesystem.exists(path)
 
 
 def isdir(path: Any) -> bool:
     """Whether there is a folder at `path`."""
-    return _ask("isdir", path)
+    try:
+        filesystem, path = _locate(path)
+    except errors.UnimplementedError:  # Unlike `exists`, TensorFlow's takes an unknown scheme calmly.
+        return False
+    return filesystem.is_directory(path)
+
+
+def stat(path: Any) -> FileStatistics:
+    """The `length`, `mtime_nsec` and `is_directory` of a file or a folder."""
+    filesystem, path = _locate(path)
+    return filesystem.stat(path)
+
+
+def children(path: Any) -> list[str]:
+    """The names in a folder. In object storage, those of folders end in a slash."""
+    filesystem, path = _locate(path)
+    try:
+        return filesystem.children(path)
+    except MISSING:
+        raise errors.NotFoundError.of(f"{path}: No such directory.") from None
 
 
 def listdir(path: Any) -> list[str]:
-    """The names in a folder."""
-    path = as_path(path)
-    if not isdir(path):
-        raise errors.NotFoundError.of(f"{path}: No such directory.")
-    with reporting(path):
-        if is_local(path):
-            return os.listdir(path)
-        filesystem, uri = _remote(path)
-        return [posixpath.basename(name.rstrip("/")) for name in filesystem.ls(uri, detail=False)]
+    """The names in a folder, without slashes."""
+    return [name.rstrip("/") for name in children(path)]
+
+
+def walk(
+    top: Any, topdown: bool = True, onerror: Callable[[errors.OpError], object] | None = None
+) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Yields each folder under `top` with the names of its folders and of its files, as `os.walk` does."""
+    top = os.fsdecode(top)
+    try:
+        names = children(top)
+    except errors.NotFoundError as error:
+        if onerror:
+            onerror(error)
+        return
+    folders: list[str] = []
+    files: list[str] = []
+    is_marked = _locate(top)[0].marks_directories
+    for name in names:
+        (folders if name.endswith("/") or (not is_marked and isdir(join(top, name))) else files).append(name)
+    if topdown:
+        yield top, folders, files
+    for name in folders:
+        yield from walk(join(top, name), topdown, onerror)
+    if not topdown:
+        yield top, folders, files
+
+
+def glob(pattern: Any) -> list[str]:
+    """The paths that match a pattern, sorted. For several patterns, those of each in turn."""
+    if not isinstance(pattern, str | bytes | os.PathLike):
+        return [path for each in pattern for path in glob(each)]
+
+    def names_in(folder: str) -> list[str]:
+        return _locate(folder)[0].names_in(folder)
+
+    path = as_path(pattern)
+    with access.checked_pattern(path):
+        found = patterns.matches(path, exists, names_in) if access.is_confined() else _locate(path)[0].glob(path)
+    start = os.fsdecode(pattern).removesuffix(path)
+    return [start + each for each in found]
+
+
+def mkdir(path: Any) -> None:
+    """Creates a folder, unless something is there."""
+    filesystem, path = _locate(path, writing=True)
+    with suppress(errors.AlreadyExistsError):
+        filesystem.create_dir(path)
 
 
 def makedirs(path: Any) -> None:
     """Creates a folder and its parents, unless they exist."""
-    path = as_path(path)
-    access.check(path, writing=True)
-    with reporting(path):
-        if is_local(path):
-            os.makedirs(path or ".", exist_ok=True)
-        else:
-            filesystem, uri = _remote(path)
-            filesystem.makedirs(uri, exist_ok=True)
+    filesystem, path = _locate(path, writing=True)
+    filesystem.create_dirs(path)
+
+
+def remove(path: Any) -> None:
+    """Removes a file."""
+    filesystem, path = _locate(path, writing=True)
+    filesystem.delete_file(path)
+
+
+def rmtree(path: Any) -> None:
+    """Removes a file, or a folder with all in it. A link goes, and what it leads to stays."""
+    filesystem, path = _locate(path, writing=True)
+    filesystem.delete_recursively(path)
+
+
+def _destination(path: Any, overwrite: bool) -> tuple[Filesystem, str]:
+    filesystem, path = _locate(path, writing=True)
+    if not overwrite and filesystem.exists(path):
+        raise errors.AlreadyExistsError.of(f"{path} exists. Pass `overwrite=True` to replace it.")
+    return filesystem, path
+
+
+def copy(src: Any, dst: Any, overwrite: bool = False) -> None:
+    """Copies a file, to any filesystem. A failure leaves `dst` as it was."""
+    (origin, src), (filesystem, dst) = _locate(src), _destination(dst, overwrite)
+    if origin is filesystem:
+        filesystem.copy(src, dst)
+        return
+    with reporting(src), origin.stream(src, "r") as source:
+        filesystem.receive(dst, source)
+
+
+def rename(src: Any, dst: Any, overwrite: bool = False) -> None:
+    """Moves a file or a folder within one filesystem."""
+    (origin, src), (filesystem, dst) = _locate(src, writing=True), _destination(dst, overwrite)
+    if origin is not filesystem:
+        raise errors.UnimplementedError.of(f"{src} and {dst} are on different filesystems. Copy, and then remove.")
+    filesystem.rename(src, dst)
 
 
 def open_binary(path: Any, mode: str = "r") -> Any:
-    """A binary file object. Use it under `reporting(path)`."""
-    path = as_path(path)
-    access.check(path, writing=mode != "r")
-    with reporting(path):
-        if is_local(path):
-            return open(path, f"{mode}b")
-        filesystem, uri = _remote(path)
-        return filesystem.open(uri, f"{mode}b")
+    """A binary file object, in mode `r`, `w` or `a`. Use it under `reporting(path)`."""
+    filesystem, path = _locate(path, writing=mode != "r")
+    return filesystem.stream(path, mode)
 
 
 def read_bytes(path: Any) -> bytes:

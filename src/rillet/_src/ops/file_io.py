@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
 from typing import Any
 
@@ -18,6 +17,7 @@ from rillet._src.core.op import kernel
 from rillet._src.core.specs import UNKNOWN, Array, Spec, merge
 from rillet._src.core.tensor import boxed
 from rillet._src.files import access
+from rillet._src.files.schemes import get_filesystem
 
 
 def _of_scalars(*inputs: Spec) -> tuple[()]:
@@ -40,27 +40,10 @@ def write_file(filename: Array, contents: Array) -> None:
         files.write_bytes(filename[()], contents.item())
 
 
-def _matches(pattern: str) -> list[str]:
-    if not any(character in pattern for character in "*?["):
-        return [pattern] if files.exists(pattern) else []
-    folders, last = files.split(pattern)
-    return [
-        files.join(folder, name)
-        for folder in (_matches(folders) if folders else [""])
-        if files.isdir(folder or ".")
-        for name in files.listdir(folder or ".")
-        if fnmatch.fnmatchcase(name, last.replace("[^", "[!"))
-    ]
-
-
 @kernel("MatchingFiles", "string -> filenames: string", stateful=True, differentiable=False)
 def matching_files(pattern: Array) -> Array:
     """The paths that match any of these patterns, sorted."""
-    found: list[bytes] = []
-    for one in pattern.flat:
-        with access.checked_once(one):
-            found += map(os.fsencode, _matches(files.as_path(one)))
-    return np.array(sorted(found), object)
+    return np.array(sorted(map(os.fsencode, files.glob(pattern.flat))), object)
 
 
 @matching_files.shape
@@ -68,6 +51,14 @@ def _matching_files_shape(pattern: Spec) -> tuple[Any]:
     if pattern.rank > 1:
         raise invalid(f"`pattern` must be a scalar or a vector, but has shape {list(pattern.shape)}.")
     return (UNKNOWN,)
+
+
+@kernel(
+    "FileSystemSetConfiguration", "string, string, string ->", shape=_of_scalars, stateful=True, differentiable=False
+)
+def file_system_set_configuration(scheme: Array, key: Array, value: Array) -> None:
+    """Sets an option of a scheme's filesystem."""
+    get_filesystem(os.fsdecode(scheme[()])).set_option(os.fsdecode(key[()]), value[()])
 
 
 @kernel("ShardedFilename", "string, int32, int32 -> filename: string", shape=_of_scalars, differentiable=False)
