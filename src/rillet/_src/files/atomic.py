@@ -12,7 +12,8 @@ from typing import Any
 
 from rillet._src.core.errors import NotFoundError, OpError, PermissionDeniedError
 from rillet._src.files import access
-from rillet._src.files.filesystem import _remote, exists, isdir, listdir, makedirs, open_binary, reporting
+from rillet._src.files.failures import reporting
+from rillet._src.files.filesystem import exists, isdir, listdir, makedirs, open_binary, rename, rmtree
 from rillet._src.files.paths import is_local, join, split
 
 STAGING = ".rillet-staged"
@@ -22,30 +23,13 @@ _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EPERM, errno.EX
 
 def replace(source: str, target: str) -> None:
     """Renames a file, over `target` if that exists."""
-    access.check(target, writing=True)
-    with reporting(target):
-        if is_local(target):
-            os.replace(source, target)
-        else:
-            filesystem, uri = _remote(source)
-            filesystem.cp_file(uri, _remote(target)[1])
-            filesystem.rm_file(uri)
+    rename(source, target, overwrite=True)
 
 
 def discard(path: str) -> None:
     """Removes a file or a whole folder, if there is one."""
-    access.check(path, writing=True)
-    with suppress(NotFoundError), reporting(path):
-        if is_local(path):
-            (shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
-            return
-        filesystem, uri = _remote(path)
-        if not isdir(path):
-            filesystem.rm_file(uri)
-            return
-        for name in listdir(path):
-            discard(join(path, name))
-        filesystem.rmdir(uri)
+    with suppress(NotFoundError):
+        rmtree(path)
 
 
 def tidy(*paths: str) -> None:

@@ -21,14 +21,6 @@ def _locate(path: Any, writing: bool = False) -> tuple[Filesystem, str]:
     return get_filesystem(scheme_of(path)), normalize(path)
 
 
-def _remote(path: str) -> tuple[Any, str]:
-    import types
-
-    filesystem, path = _locate(path, writing=True)
-    methods = {"cp_file": filesystem.copy, "rm_file": filesystem.delete_file, "rmdir": filesystem.delete_dir}
-    return types.SimpleNamespace(**methods), path
-
-
 def exists(path: Any) -> bool:
     """Whether there is a file or a folder at `path`."""
     filesystem, path = _locate(path)

@@ -80,7 +80,7 @@ def _open_uploads() -> weakref.WeakSet[Upload]:
 
 
 class Upload(Writer):
-    """Collects writes in `contents`, and calls `publish(contents)` on each flush. A `with` block that fails does not."""
+    """Collects writes, and calls `publish(contents)` on each flush, but not at the end of a block that fails."""
 
     def __init__(self, contents: IO[bytes], publish: Callable[[IO[bytes]], None], position: int = 0) -> None:
         super().__init__(self._collect, position)
