@@ -29,6 +29,11 @@ def assert_same(got, wanted, tolerance=1e-5):
             np.testing.assert_array_equal(one, other)
 
 
+def read(folder):
+    with open(f"{folder}/saved_model.pb", "rb") as file:
+        return protos.SavedModel.FromString(file.read()).meta_graphs[0]
+
+
 def serve(library, folder, inputs, key="serving_default", tags=("serve",)):
     """Calls a signature as TensorFlow Serving does."""
     with library.Graph().as_default(), library.compat.v1.Session() as session:
@@ -73,7 +78,7 @@ def test_functions_signatures_and_saving_again(tensorflow, tmp_path):
     theirs = tensorflow.saved_model.load(first)
     assert (theirs.calls.numpy(), theirs.calls.trainable, theirs.nothing) == (4, False, [])
     assert theirs.layers[0]["w"].name == "dense/w:0"
-    assert list(theirs.function_aliases) == ["main"]
+    assert list(read(first).meta_info_def.function_aliases.values()) == ["main"]
     tensorflow.saved_model.save(theirs, second, theirs.signatures)
     tf.saved_model.save(tf.saved_model.load(second), third)
     tf.saved_model.save(tf.saved_model.load(third), third)
@@ -174,8 +179,7 @@ def test_training_goes_on_after_loading(programs, name):
 def test_loops_are_served_and_no_private_op_is_left(tensorflow, programs):
     model, folder, _ = programs
     assert_same(plain(tf, serve(tensorflow, folder, {"x": ROWS}, "looped")), plain(tf, model.looped(ROWS)))
-    with open(f"{folder}/saved_model.pb", "rb") as file:
-        library = protos.SavedModel.FromString(file.read()).meta_graphs[0].graph_def.library
+    library = read(folder).graph_def.library
     assert all(hasattr(tensorflow.raw_ops, node.op) for each in library.function for node in each.node_def)
 
 
@@ -231,8 +235,10 @@ def test_refusals_leave_nothing(tmp_path):
         save(lambda x: x, signatures=tf.function(lambda x: x))
     with pytest.raises(ValueError, match="flat"):
         save(lambda x: x, signatures=tf.function(lambda: [[tf.ones(())]], []))
-    with pytest.raises(tf.errors.UnimplementedError, match="gradient of .* unknown rank"):
+    with pytest.raises(tf.errors.UnimplementedError, match=r"gradient of .* unknown rank"):
         save(lambda x: tf.gradients(tf.nn.bias_add(x * x, x), x)[0])
+    with pytest.raises(tf.errors.UnimplementedError, match="PyFunc"):
+        save(lambda x: tf.numpy_function(np.sin, [x], tf.float32))
     with pytest.raises(ValueError, match="trackable"):
         tf.saved_model.save(3, tmp_path / "model")
     with pytest.raises(tf.errors.NotFoundError, match="asset"):

@@ -144,7 +144,7 @@ class Export:
         elif _is_resource(node):
             proto.resource.SetInParent()
             if number in self.keys:
-                self._write_savers(proto.saveable_objects[""], number)
+                self._write_savers(proto.saveable_objects[".TENSORS"], number)
         else:
             kind = node._object_identifier if isinstance(node, ListWrapper | DictWrapper | Signatures) else None
             kind = "trackable_tuple_wrapper" if isinstance(source_of(node), tuple) else kind
@@ -167,14 +167,14 @@ class Export:
             self._write_function(node.function, function, self.graph.paths[number])
 
     def _write_function(self, proto: Any, function: Any, path: str) -> None:
+        parameters = function.__signature__ if isinstance(function, RestoredFunction) else function._signature
         if hasattr(function, "_function_spec"):
             proto.function_spec.CopyFrom(function._function_spec)
         else:
-            parameters = function.__signature__ if isinstance(function, RestoredFunction) else function._signature
             structures.encode_parameters(proto.function_spec, parameters, getattr(function, "input_signature", None))
         for concrete in function._list_all_concrete_functions():
             try:
-                proto.concrete_functions.append(self._write_concrete(concrete))
+                proto.concrete_functions.append(self._write_concrete(concrete, parameters))
             except structures.UnsavableError as error:
                 logging.getLogger("tensorflow").warning("A trace of `%s` is left out of the save: %s", path, error)
 
@@ -190,8 +190,14 @@ class Export:
             parameters += [parameter(name, parameter.KEYWORD_ONLY) for name in kwargs]
             structures.encode_parameters(proto.function_spec, inspect.Signature(parameters), None)
 
-    def _write_concrete(self, concrete: ConcreteFunction) -> str:
-        arguments, results = map(structures.encode, (concrete.structured_input_signature, concrete.structured_outputs))
+    def _write_concrete(self, concrete: ConcreteFunction, parameters: inspect.Signature | None = None) -> str:
+        def saved(name: str, value: Any) -> Any:
+            parameter = parameters and parameters.parameters.get(name)
+            return structures.if_savable(value) if parameter and parameter.default is value else value
+
+        args, kwargs = concrete.structured_input_signature
+        given = tuple(map(saved, concrete._names, args)), {name: saved(name, kwargs[name]) for name in kwargs}
+        arguments, results = map(structures.encode, (given, concrete.structured_outputs))
         bound = [self.number_of(tensor, concrete.function) for tensor in concrete.function.captures]
         return self._record(self.writer.function_name(concrete.function), arguments, results, bound)
 

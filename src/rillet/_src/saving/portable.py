@@ -163,7 +163,7 @@ def _graph(name: str) -> FuncGraph:
 
 
 def _counted_loop(graph: FuncGraph, node: Operation, inputs: list[Any]) -> Sequence[Any]:
-    """TensorFlow's gradient takes a loop's first variable for the count of its turns, and the second for their limit."""
+    """TensorFlow's gradient takes a loop's first variable for its count of turns, and the second for their limit."""
     cond, body = node.attrs["cond"], node.attrs["body"]
     shapes = node.attrs["output_shapes"] or [tensor.shape for tensor in body.inputs]
     specs = [Spec(dtypes.int32, ())] * 2

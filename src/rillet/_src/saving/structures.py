@@ -165,24 +165,24 @@ def _encode_spec(proto: Any, spec: TypeSpec) -> None:
 
 
 def encode_parameters(function_spec: Any, signature: inspect.Signature, input_signature: Any) -> None:
-    """Fills a `FunctionSpec`. A default that cannot be saved becomes `None`, since no saved trace has it."""
+    """Fills a `FunctionSpec`. A default that cannot be saved becomes `None`, here and in the traces that use it."""
 
     def named(*kinds: Any) -> list[str]:
         return [name for name, each in signature.parameters.items() if each.kind in kinds]
 
     def defaults(names: list[str]) -> dict[str, Any]:
         given = {name: signature.parameters[name].default for name in names}
-        return {name: _if_savable(default) for name, default in given.items() if default is not parameter.empty}
+        return {name: if_savable(default) for name, default in given.items() if default is not parameter.empty}
 
     parameter = inspect.Parameter
     args, keywords = named(parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD), named(parameter.KEYWORD_ONLY)
     starred = [next(iter(named(kind)), None) for kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)]
     fields: Any = args, *starred, tuple(defaults(args).values()) or None, keywords, defaults(keywords) or None, {}
     _encode(function_spec.fullargspec, inspect.FullArgSpec(*fields))
-    _encode(function_spec.input_signature, _if_savable(input_signature))
+    _encode(function_spec.input_signature, if_savable(input_signature))
 
 
-def _if_savable(value: Any) -> Any:
+def if_savable(value: Any) -> Any:
     try:
         encode(value)
     except UnsavableError:
