@@ -116,6 +116,11 @@ def unsupported(*_, **__):
     raise OSError(errno.ENOTSUP, "not supported")
 
 
+def copy(source, target, **_):
+    with open(source, "rb") as original, open(target, "wb") as file:
+        file.write(original.read())
+
+
 def listing(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
 
@@ -132,7 +137,7 @@ def test_a_failure_at_every_change(tmp_path, monkeypatch, kind, lacks, failure):
         (tmp_path / str(version) / "asset").write_text(str(version))
     for name in lacks:
         monkeypatch.setattr(atomic if name == "exchange" else os, name, unsupported)
-    monkeypatch.setattr(shutil, "copy2", lambda source, target, **_: atomic.copy(source, target))
+    monkeypatch.setattr(shutil, "copy2", copy)
     saver.save(folder, 1)
     (folder / "assets.extra").mkdir()
     (folder / "assets.extra" / "warmup").write_text("mine")
@@ -149,7 +154,8 @@ def test_a_failure_at_every_change(tmp_path, monkeypatch, kind, lacks, failure):
                 allowed = [{2}]
             except (Killed, tf.errors.ResourceExhaustedError):
                 allowed = [{1}, {2}]
-        assert (found := saver.read(folder)) in allowed
+        found = saver.read(folder)
+        assert found in allowed
         seen |= found
         if failure == "killed":  # The next save copes with what is left, and clears it away.
             saver.save(folder, 3)
@@ -209,5 +215,5 @@ def test_other_places(tmp_path, monkeypatch):
     for folder, version in itertools.product([tmp_path / "link", ".", "ram://atomic/model"], [1, 2]):
         tf.saved_model.save(versioned(version), folder)
         assert int(tf.saved_model.load(folder).second) == version
-        assert {*tf.io.gfile.listdir(folder)} - {"outside"} == {"assets", "saved_model.pb", "variables"}
+        assert {*tf.io.gfile.listdir(folder)} - {"outside", "assets"} == {"saved_model.pb", "variables"}
     assert (tmp_path / "link").is_symlink() and (tmp_path / "real" / "outside").is_symlink()

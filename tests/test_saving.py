@@ -53,7 +53,7 @@ class Net(tf.Module):
         y = tf.nn.relu(x @ self.layers[0]["w"] + self.layers[1].value) * self.scale
         return Result(y * (0.5 if training else 1), extra and {"sum": extra["a"] + extra["b"][0]})
 
-    @tf.function(input_signature=[tf.TensorSpec([None, 3], name="rows:0"), tf.TensorSpec([], name="by")])
+    @tf.function(input_signature=[tf.TensorSpec([None, 3], name="the-rows"), tf.TensorSpec([], name="by")])
     def shifted(self, x, by):
         return {"y": self(x).value + by}
 
@@ -88,9 +88,9 @@ def test_functions_signatures_and_saving_again(tensorflow, tmp_path):
             loaded = library.saved_model.load(folder)
             assert_same(uses(library, loaded), wanted)
             assert_same(plain(library, loaded.bare(library.constant(ROWS)))[:1], wanted[:1])
-            named = {"rows:0": library.constant(ROWS), "by": library.constant(1.0)}
+            named = {"the-rows": library.constant(ROWS), "by": library.constant(1.0)}
             assert_same(plain(library, loaded.signatures["serving_default"](**named)), shifted)
-            assert_same(plain(library, serve(library, folder, {"rows:0": ROWS, "by": 1})), shifted)
+            assert_same(plain(library, serve(library, folder, {"the-rows": ROWS, "by": 1})), shifted)
     restored = Net()
     tf.train.Checkpoint(restored).restore(first).assert_existing_objects_matched()
     assert restored.calls.numpy() == 4
@@ -138,6 +138,7 @@ def differentiating(program):
 PROGRAMS = {
     "looped": looped,
     "nested_loops": nested_loops,
+    "looked_up": lambda x, w: tf.map_fn(lambda row: tf.function(lambda: tf.gather(w, [2, 2, 0]) * row)(), x),
     "mapped": lambda x, w: tf.map_fn(lambda row: row * w, x),
     "switched": lambda x, w: tf.switch_case(tf.shape(x)[0] - 1, [lambda: x, lambda: x * w]),
     "nested_call": lambda x, w: tf.function(lambda: tf.gather(w, [0, 0, 2]) * x)(),
@@ -236,7 +237,7 @@ def test_refusals_leave_nothing(tmp_path):
     with pytest.raises(ValueError, match="flat"):
         save(lambda x: x, signatures=tf.function(lambda: [[tf.ones(())]], []))
     with pytest.raises(tf.errors.UnimplementedError, match=r"gradient of .* unknown rank"):
-        save(lambda x: tf.gradients(tf.nn.bias_add(x * x, x), x)[0])
+        save(lambda x: tf.gradients(tf.math.cumprod(x), x)[0])
     with pytest.raises(tf.errors.UnimplementedError, match="PyFunc"):
         save(lambda x: tf.numpy_function(np.sin, [x], tf.float32))
     with pytest.raises(ValueError, match="trackable"):

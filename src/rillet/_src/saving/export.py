@@ -67,8 +67,8 @@ class Export:
         for number, proto in enumerate(protos_of_nodes):
             checkpoint.link(proto, graph.children[number])
             self._write_node(proto, number)
-        self.serving.write(with_saver=not options.experimental_skip_saver)
         self._write_gradients()
+        self.serving.write(with_saver=not options.experimental_skip_saver)
         meta_graph.meta_info_def.tags.extend([names.SERVING, *(options.extra_tags or ())])
         for alias, aliased in (options.function_aliases or {}).items():
             for each in aliased if isinstance(aliased, list | tuple) else [aliased]:
@@ -198,7 +198,7 @@ class Export:
         args, kwargs = concrete.structured_input_signature
         given = tuple(map(saved, concrete._names, args)), {name: saved(name, kwargs[name]) for name in kwargs}
         arguments, results = map(structures.encode, (given, concrete.structured_outputs))
-        bound = [self.number_of(tensor, concrete.function) for tensor in concrete.function.captures]
+        bound = [self.number_of(tensor, concrete.function.name) for tensor in concrete.function.captures]
         return self._record(self.writer.function_name(concrete.function), arguments, results, bound)
 
     def _record(self, name: str, arguments: Any, results: Any, bound: Sequence[int]) -> str:
@@ -209,24 +209,26 @@ class Export:
         return name
 
     def _write_gradients(self) -> None:
+        def inner(function: str, name: str) -> int:
+            self.saved.nodes.add(captured_tensor={"name": name, "concrete_function": function})
+            return len(self.saved.nodes) - 1
+
         for gradient in self.writer.gradients:
-            first = len(self.saved.nodes)
-            for name in gradient.captures:
-                self.saved.nodes.add(captured_tensor={"name": name, "concrete_function": gradient.owner})
+            bound = [inner(*x) if isinstance(x, tuple) else self.number_of(x, gradient.name) for x in gradient.captures]
             specs = tuple(TensorSpec(spec.static_shape, spec.dtype) for spec in gradient.specs)
             arguments, results = map(structures.encode, ((specs, {}), gradient.results))
-            self._record(gradient.name, arguments, results, range(first, len(self.saved.nodes)))
+            self._record(gradient.name, arguments, results, bound)
 
-    def number_of(self, tensor: Tensor, user: Function) -> int:
+    def number_of(self, tensor: Tensor, user: str) -> int:
         """The object that a captured tensor stands for. A plain value becomes a new one."""
         if _identity(tensor) not in self.numbers:
             if not isinstance(tensor, EagerTensor):
-                raise ValueError(f"Cannot save the function `{user.name}`: it uses {tensor!r}, of another graph.")
+                raise ValueError(f"Cannot save the function `{user}`: it uses {tensor!r}, of another graph.")
             if not tensor.dtype.is_numpy_compatible:
                 held = tensor.array[()]
                 what = [*(f"variable {each.name!r}" for each in variables_of([tensor])), type(held).__name__][0]
                 raise AssertionError(
-                    f"Cannot save the function `{user.name}`: it uses an untracked resource, the {what}. "
+                    f"Cannot save the function `{user}`: it uses an untracked resource, the {what}. "
                     "Assign that to an attribute of the object that is saved."
                 )
             number = self.numbers[_identity(tensor)] = len(self.saved.nodes)
@@ -251,7 +253,11 @@ def _identity(tensor: Any) -> int:
 
 def _restored(function: Function, args: tuple[Any, ...], outputs: Any) -> RestoredFunction:
     parameters = inspect.signature((lambda restored_tensors: None) if args else lambda: None)
-    return RestoredFunction(function.name, [ConcreteFunction(function, (args, {}), outputs, parameters)], parameters)
+    restored = RestoredFunction(
+        function.name, [ConcreteFunction(function, (args, {}), outputs, parameters)], parameters
+    )
+    vars(restored)["input_signature"] = args or None
+    return restored
 
 
 def _procedure(run: Callable[..., Any], name: str, specs: Mapping[str, TensorSpec] | None = None) -> RestoredFunction:

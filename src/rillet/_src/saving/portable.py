@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from rillet._src.autodiff.registry import ANNOTATION
 from rillet._src.autodiff.values import dense
 from rillet._src.codecs import tensors
 from rillet._src.core import dtypes
@@ -13,21 +14,17 @@ from rillet._src.core.context import runtime, using
 from rillet._src.core.errors import UnimplementedError
 from rillet._src.core.shapes import NotStaticError
 from rillet._src.core.specs import Spec
-from rillet._src.graph.control_flow import loop_op
 from rillet._src.graph.exporter import Writer
 from rillet._src.graph.function import FuncGraph, Function, as_outputs, fill_outputs, plain_spec, trace
 from rillet._src.graph.imported import ImportedOperation
-from rillet._src.graph.importer import ImportedFunction
+from rillet._src.graph.importer import ImportedFunction, Library
 from rillet._src.graph.nodes import Operation, SymbolicTensor
-from rillet._src.graph.support import bodies_of, unchecked_nodes
-from rillet._src.ops import basic, calls, catalog, variables
+from rillet._src.ops import basic, catalog, variables
+from rillet._src.saving import loops
 
-_LOOPS = (calls.stateful_while, calls.stateless_while)
-_CALLS = (calls.stateful_call, calls.stateless_call)
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 # Older versions of TensorFlow lack these attributes, and read a node that leaves them at their defaults.
 _RECENT_ATTRIBUTES = ("grad_a", "grad_b", "grad_x", "grad_y", "validate_shape", "bad_indices_policy")
-GRADIENT_KIND = "_gradient_op_type"
 
 
 class Gradient(NamedTuple):
@@ -36,8 +33,7 @@ class Gradient(NamedTuple):
     name: str
     specs: list[Spec]
     results: list[Any]
-    owner: str  # The function that holds the node, and the tensors in `captures`.
-    captures: list[str]
+    captures: list[Any]  # Eager tensors, or the names of a function and of a tensor in it.
 
 
 class PortableWriter(Writer):
@@ -46,7 +42,7 @@ class PortableWriter(Writer):
     def __init__(self, library: Any, custom_gradients: bool = True) -> None:
         super().__init__(library)
         self.gradients: list[Gradient] = []
-        self._custom_gradients, self._kinds = custom_gradients, 0
+        self._custom_gradients, self._kinds = custom_gradients, dict[Any, str]()
 
     def function_name(self, function: Function) -> str:
         if isinstance(function, ImportedFunction):
@@ -71,7 +67,7 @@ class PortableWriter(Writer):
         super()._write_function(function, name)
         for arg, tensor in zip(self.library.function[-1].signature.input_arg, function.inputs):
             held = tensor.spec.contents
-            if tensor.dtype is dtypes.resource and held is not None and not _is_table(function, tensor):
+            if tensor.dtype is dtypes.resource and held is not None and not loops.is_table(function, tensor):
                 arg.handle_data.add(dtype=held.dtype.as_datatype_enum, shape=tensors.shape_to_proto(held.static_shape))
 
     def write_node(self, proto: Any, node: Operation, name_of: Callable[[SymbolicTensor], str] | None = None) -> None:
@@ -86,10 +82,38 @@ class PortableWriter(Writer):
             if key in node.attrs and node.attrs[key] == node.definition.signature.defaults.get(key):
                 del proto.attr[key]
 
-    def add_gradient(self, node: Operation, marked: Sequence[Any], owner: str, captures: list[str]) -> str:
+    def _rename_functions(self, proto: Any, library: Library) -> None:
+        kind = proto.attr[ANNOTATION].s.decode() if ANNOTATION in proto.attr else None
+        if kind not in library.registered_gradients or library.read_gradient is None:
+            super()._rename_functions(proto, library)
+            return
+        del proto.attr[ANNOTATION]
+        super()._rename_functions(proto, library)
+        if (library, kind) not in self._kinds:
+            self._copy_gradient(library, library.registered_gradients[kind], self._new_kind((library, kind)))
+        proto.attr[ANNOTATION].s = self._kinds[library, kind].encode()
+
+    def _copy_gradient(self, library: Any, name: str, kind: str) -> None:
+        def place(tensor: SymbolicTensor) -> tuple[str, str]:
+            owner = next(key for key, function in library._functions.items() if function.graph is tensor.graph)
+            return self.imported_name(library, owner), tensor.name
+
+        if self._custom_gradients:
+            (captures, results), inputs = library.read_gradient(name), library.function(name).inputs
+            specs = [plain_spec(tensor) for tensor in inputs[: len(inputs) - len(captures)]]
+            places = [place(x) if isinstance(x, SymbolicTensor) else x for x in captures]
+            self._register(kind, Gradient(self.imported_name(library, name), specs, results, places))
+
+    def _new_kind(self, key: Any) -> str:
+        return self._kinds.setdefault(key, f"CustomGradient-rillet-{len(self._kinds)}")
+
+    def _register(self, kind: str, gradient: Gradient) -> None:
+        self.library.registered_gradients.add(gradient_func=gradient.name, registered_op_type=kind)
+        self.gradients.append(gradient)
+
+    def add_gradient(self, node: Operation, marked: Sequence[Any], captures: list[Any]) -> str:
         """Writes the gradient of a `_CustomGradient` node, and returns the kind under which it is registered."""
-        self._kinds += 1
-        kind, backward = f"CustomGradient-rillet-{self._kinds}", node.attrs["backward"]
+        kind, backward = self._new_kind(len(self._kinds)), node.attrs["backward"]
         template, count = backward.derived["gradients"], len(node.outputs)
         if isinstance(template, Exception) or not self._custom_gradients:
             return kind  # With nothing registered, asking for the gradient is an error, not a wrong answer.
@@ -103,9 +127,9 @@ class PortableWriter(Writer):
 
         with using(runtime()):
             function = trace(gradient, specs + [plain_spec(x) for x in backward.inputs[count:]], "custom_gradient")
-        name = self.function_name(function)
-        self.library.registered_gradients.add(gradient_func=name, registered_op_type=kind)
-        self.gradients.append(Gradient(name, specs, results, owner, captures))
+        for position, tensor in backward.derived.get("held", {}).items():
+            captures.insert(position, tensor)
+        self._register(kind, Gradient(self.function_name(function), specs, results, captures))
         return kind
 
 
@@ -130,18 +154,17 @@ class _Copier:
         if _is_private(node):
             expansion = _expansion(node, inputs)
             return self.copy(expansion, [*inputs, *map(self.graph.own, expansion.captures)])
-        if op in _LOOPS:
-            return _counted_loop(self.graph, node, inputs)
+        if op in loops.LOOPS:
+            return loops.counted_loop(node, inputs)
         if _is_filler(node):
             return [catalog.require("EmptyTensorList")(-1, -1, element_dtype=dtypes.float32)]
-        if self.shared_name and op in _CALLS:
+        if self.shared_name and op in loops.CALLS:
             return self.copy(attrs["f"], inputs)
         if self.shared_name and "shared_name" in attrs:
             attrs = op.bind(attrs.input_dtypes, {**attrs, "shared_name": f"{self.shared_name}_{len(self.graph.nodes)}"})
         if "output_shapes" in attrs and op.holds_objects and not attrs["output_shapes"]:
             attrs = op.bind(attrs.input_dtypes, {**attrs, "output_shapes": [tensor.shape for tensor in node.outputs]})
-        specs = [tensor._spec for tensor in node.outputs]
-        return self.graph.add_node(op, inputs, attrs, None if None in specs else specs, node.name).outputs
+        return loops.copy_node(self.graph, node, inputs, attrs)
 
     def _custom_gradient(self, node: Operation, inputs: list[Any]) -> Sequence[Any]:
         """TensorFlow's form: an `IdentityN` of the results and the arguments, whose gradient is overridden."""
@@ -152,46 +175,14 @@ class _Copier:
         captures = [basic.identity_op(tensor) for tensor in inputs[count:]]
         outputs = basic.identity_n(marked)
         outputs[0].op.control_inputs += [tensor.op for tensor in captures]
-        kind = self.writer.add_gradient(node, marked, self.name, [tensor.name for tensor in captures])
-        outputs[0].op.annotate(GRADIENT_KIND, kind)
+        kind = self.writer.add_gradient(node, marked, [(self.name, tensor.name) for tensor in captures])
+        outputs[0].op.annotate(ANNOTATION, kind)
         return outputs[: len(node.outputs)]
 
 
 def _graph(name: str) -> FuncGraph:
     with using(runtime()):
         return FuncGraph(name)
-
-
-def _counted_loop(graph: FuncGraph, node: Operation, inputs: list[Any]) -> Sequence[Any]:
-    """TensorFlow's gradient takes a loop's first variable for its count of turns, and the second for their limit."""
-    cond, body = node.attrs["cond"], node.attrs["body"]
-    shapes = node.attrs["output_shapes"] or [tensor.shape for tensor in body.inputs]
-    specs = [Spec(dtypes.int32, ())] * 2
-    for inner, outer, shape in zip(body.inputs, inputs, shapes):
-        specs.append(Spec(inner.dtype, shape.sizes and inner.spec.dims, inner.spec.contents or outer.spec.contents))
-
-    def step(count: Any, limit: Any, *values: Any) -> list[Any]:
-        results = _spliced(body, values)
-        # Its gradient knows an invariant by its coming out as it went in, and wants a node of its own for the others.
-        return [count + 1, limit, *(new if new is old else basic.identity_op(new) for new, old in zip(results, values))]
-
-    with using(runtime()):
-        test = trace(lambda count, limit, *values: _spliced(cond, values), specs, cond.name)
-        op, attrs = loop_op(test, trace(step, specs, body.name))
-    loop = graph.add_node(op, [basic.constant(0), basic.constant(-1), *inputs], attrs, specs, node.name)  # type: ignore[list-item]
-    loop.annotate("_lower_using_switch_merge", True)
-    return loop.outputs[2:]
-
-
-def _spliced(function: Function, inputs: Sequence[Any]) -> list[Any]:
-    """Adds a function's nodes to the graph of its new inputs, as they are. That graph is rewritten in its turn."""
-    graph, values = inputs[0].graph, dict(zip(function.inputs, inputs, strict=True))
-    for node in function.nodes:
-        specs = [tensor._spec for tensor in node.outputs]
-        own = [values[tensor] for tensor in node.inputs]
-        copy = graph.add_node(node.definition, own, node.attrs, None if None in specs else specs, node.name)
-        values.update(zip(node.outputs, copy.outputs))
-    return [values[tensor] for tensor in function.outputs]
 
 
 def _alone(node: Operation) -> Function:
@@ -228,22 +219,5 @@ def _is_filler(node: Operation) -> bool:
 
 
 def _needs_change(node: Operation) -> bool:
-    has_bodies = node.definition.holds_objects and node.type != "Const" and node.definition not in _CALLS
+    has_bodies = node.definition.holds_objects and node.type != "Const" and node.definition not in loops.CALLS
     return has_bodies or _is_private(node) or _is_filler(node)
-
-
-def _is_table(function: Function, handle: SymbolicTensor) -> bool:
-    """Whether a handle reaches an op on tables, which would reject the description that suits a variable."""
-    for node in unchecked_nodes(function):
-        for position, tensor in enumerate(node.inputs):
-            if tensor is handle and (
-                "Table" in node.type
-                or (node.type == "Identity" and _is_table(function, node.outputs[0]))
-                or any(_is_table(body, body.inputs[position - len(node.inputs)]) for body in _passed_on(node))
-            ):
-                return True
-    return False
-
-
-def _passed_on(node: Operation) -> list[Function]:
-    return list(bodies_of(node)) if node.definition.function.__module__ == calls.__name__ else []

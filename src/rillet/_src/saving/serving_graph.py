@@ -73,7 +73,7 @@ class ServingGraph:
         return objects.nodes[objects.children[number][name]].concrete_functions[0].function
 
     def _captures(self, function: Function, is_starting: bool = False) -> list[Any]:
-        numbers = [self.export.number_of(tensor, function) for tensor in function.captures]
+        numbers = [self.export.number_of(tensor, function.name) for tensor in function.captures]
         return [self._fed_paths[n] if is_starting and n in self._fed_paths else self._tensor(n) for n in numbers]
 
     def _call(self, function: Function, inputs: Sequence[Any] = (), is_starting: bool = False) -> list[Any]:
