@@ -39,6 +39,7 @@ PIPELINES = {
     "columns": lambda tf, D: D.from_tensor_slices((TABLE, TABLE[:, 1])).map(lambda x, y: [x * y + 1, y > 9, 7]),
     "loop": lambda tf, D: D.from_tensor_slices(TABLE).map(lambda x: (tf.reduce_sum(x), x[::-1])).batch(8, True),
     "strings": lambda tf, D: D.range(9).map(lambda x: tf.strings.join([tf.strings.as_string(x), "!"])).batch(4),
+    "raw": lambda tf, D: D.from_tensor_slices(["ab", "c", "def"]).map(lambda x: tf.io.decode_raw(x, tf.uint8)),
     "filter": lambda tf, D: D.range(90).filter(lambda x: x % 7 == 3).skip(2).take(9).shard(2, 1),
     "take_while": lambda tf, D: D.range(90).take_while(lambda x: x < 11),
     "scan": lambda tf, D: D.range(6).scan(tf.zeros([0], tf.int64), lambda s, x: (tf.concat([s, [x]], 0), s)),
@@ -47,6 +48,7 @@ PIPELINES = {
     "shuffle_batches": lambda tf, D: D.range(30).batch(4).repeat(2).shuffle(3, seed=1).unbatch(),
     "random": lambda tf, D: D.random(4).take(5),
     "sample": lambda tf, D: D.sample_from_datasets([D.range(9), D.range(20, 26)], [0.7, 0.3], seed=5),
+    "sample_many": lambda tf, D: D.sample_from_datasets([D.range(-90, 0), D.range(200), D.range(9)], seed=5).batch(64),
     "choose": lambda tf, D: D.choose_from_datasets([D.range(3), D.range(20, 26)], D.range(2).repeat()),
     "zip": lambda tf, D: D.zip({"x": D.range(40).filter(lambda x: x % 3 > 0), "y": D.from_tensors("a").repeat()}),
     "concatenate": lambda tf, D: D.range(5).batch(2, True).concatenate(D.range(4).batch(3)).cache().repeat(2),
@@ -147,6 +149,14 @@ def test_an_unseeded_shuffle_resumes_across_epochs():
         iterator._restore_from_tensors({"_STATE": b"\n\x01x"})
 
 
+def test_checkpoints_hold_iterators(tmp_path):
+    iterator, other = (iter(D.range(30).shuffle(9).batch(4)) for _ in range(2))
+    next(iterator)
+    path = rillet.train.Checkpoint(iterator=iterator).save(tmp_path / "state")
+    rillet.train.Checkpoint(iterator=other).restore(path).assert_consumed()
+    assert numbers(other) == numbers(iterator)
+
+
 @given(st.integers(0, 300), st.integers(1, 40), st.integers(1, 9), st.integers(1, 5), st.integers(0, 20))
 def test_blocks_are_invisible(count, buffer, size, shards, skipped):
     def pipeline():
@@ -192,6 +202,12 @@ def test_iterators_pass_through_functions_without_retracing():
     assert step.experimental_get_tracing_count() == 1
 
 
+def test_one_iterator_may_be_passed_twice():
+    both = rillet.function(lambda first, second: [next(first), next(second)])
+    first, second = iter(D.range(9)), iter(D.range(10, 19))
+    assert numbers(both(first, first) + both(first, second) + both(second, first)) == [0, 1, 2, 10, 11, 3]
+
+
 def test_datasets_are_made_and_reduced_in_functions():
     @rillet.function
     def total(dataset, scale):
@@ -201,6 +217,29 @@ def test_datasets_are_made_and_reduced_in_functions():
     assert numbers(total(D.range(5), rillet.constant(2, rillet.int64))) == [22, 7]
     assert numbers(total(D.range(3), rillet.constant(3, rillet.int64))) == [18, 6]
     assert total.experimental_get_tracing_count() == 1
+
+
+def test_functions_loop_over_datasets():
+    def clipped(x):
+        if x > 2:
+            x = 2.0
+        return x
+
+    weight = rillet.Variable(0.5)
+
+    @rillet.function
+    def slope(elements, most):
+        with rillet.GradientTape() as tape:
+            total = 0.0
+            for count, x in enumerate(elements):
+                total += rillet.square(weight - x)
+                if count == most:
+                    break
+        return tape.gradient(total, weight)
+
+    dataset = D.from_tensor_slices([1.0, 4.0, -3.0]).map(clipped)
+    iterator = iter(dataset)
+    assert [float(slope(dataset, 9)), float(slope(iterator, 1)), float(slope(iterator, 1))] == [3, -4, 7]
 
 
 def test_sessions_run_iterators():
@@ -250,7 +289,7 @@ def test_a_file_cache_counts_only_when_whole(tmp_path):
     dataset = growing(rillet, D).map(lambda x: (x, calls.assign_add(1))[0]).cache(tmp_path / "cache")
     next(iter(dataset))
     assert numbers(dataset) == numbers(dataset) == numbers(growing(rillet, D))
-    assert int(calls) == 10
+    assert (int(calls), len(list(tmp_path.iterdir()))) == (10, 2)
     iterator, other = iter(dataset), iter(dataset)
     next(iterator)
     other._restore_from_tensors(iterator._serialize_to_tensors())

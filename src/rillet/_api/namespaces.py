@@ -31,6 +31,7 @@ from rillet import (
     sparse,
     strings,
     sysconfig,
+    summary,
     test,
     train,
     version,

@@ -8,7 +8,8 @@ from typing import Any
 
 _V1_MESSAGES = (
     "AttrValue", "ConfigProto", "GPUOptions", "GraphDef", "GraphOptions", "MetaGraphDef", "NameAttrList", "NodeDef",
-    "OptimizerOptions", "RunMetadata", "RunOptions", "TensorInfo",
+    "OptimizerOptions", "RunMetadata", "RunOptions", "TensorInfo", "Event", "HistogramProto", "Summary",
+    "SummaryMetadata",
 )  # fmt: skip
 
 

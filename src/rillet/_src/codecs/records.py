@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import struct
 import zlib
 from collections.abc import Iterator
@@ -91,6 +92,11 @@ def read_records(path: Any, compression: Any = "") -> Iterator[list[bytes]]:
         raise DataLossError.of(f"{path}: the record at byte {offset} is truncated.")
 
 
+def tf_record_iterator(path: Any, options: Any = None) -> Iterator[bytes]:
+    """The records of a TFRecord file."""
+    return itertools.chain.from_iterable(read_records(path, TFRecordOptions.get_compression_type_string(options)))
+
+
 def read_lines(path: Any, compression: Any = "") -> Iterator[list[bytes]]:
     """The lines of a file, in lists. As in TensorFlow, every carriage return is dropped."""
     pending: list[bytes] = []
@@ -118,6 +124,10 @@ def read_fixed(path: Any, compression: Any, size: int, header: int, footer: int)
         raise invalid(f"{path}: what lies between the header and the footer is not a multiple of {size} bytes.")
 
 
+class TFRecordCompressionType:
+    NONE, ZLIB, GZIP = range(3)
+
+
 class TFRecordOptions:
     """How a TFRecord file is compressed. The buffer sizes and the flush mode do not change what a reader gets."""
 
@@ -141,7 +151,7 @@ class TFRecordOptions:
 
     @classmethod
     def get_compression_type_string(cls, options: Any) -> str:
-        kind = getattr(options, "compression_type", options) or ""
+        kind: Any = getattr(options, "compression_type", options) or ""
         name = dict(enumerate(_WINDOW_BITS)).get(kind, kind)
         if name not in _WINDOW_BITS:
             raise ValueError(f"The compression type must be '', 'ZLIB' or 'GZIP', but is {kind!r}.")
@@ -149,7 +159,7 @@ class TFRecordOptions:
 
     def _compressor(self) -> Any:
         bits = _WINDOW_BITS[self.get_compression_type_string(self)]
-        given = {
+        given: dict[str, Any] = {
             "level": self.compression_level, "method": self.compression_method, "wbits": self.window_bits or bits,
             "memLevel": self.mem_level, "strategy": self.compression_strategy,
         }  # fmt: skip

@@ -201,6 +201,28 @@ Feature: 1 bytes_list BytesList|kind, 2 float_list FloatList|kind, 3 int64_list 
 Features: 1 feature string>Feature
 FeatureList: 1 feature Feature*
 FeatureLists: 1 feature_list string>FeatureList
+Event: 1 wall_time double, 2 step int64, 3 file_version string|what, 4 graph_def bytes|what, 5 summary Summary|what,
+    6 log_message LogMessage|what, 7 session_log SessionLog|what, 8 tagged_run_metadata TaggedRunMetadata|what,
+    9 meta_graph_def bytes|what, 10 source_metadata SourceMetadata
+LogMessage: 1 level .Level, 2 message string
+LogMessage.Level = 0 UNKNOWN, 10 DEBUGGING, 20 INFO, 30 WARN, 40 ERROR, 50 FATAL
+SessionLog: 1 status .SessionStatus, 2 checkpoint_path string, 3 msg string
+SessionLog.SessionStatus = 0 STATUS_UNSPECIFIED, 1 START, 2 STOP, 3 CHECKPOINT
+TaggedRunMetadata: 1 tag string, 2 run_metadata bytes
+SourceMetadata: 1 writer string
+Summary: 1 value .Value*
+Summary.Value: 7 node_name string, 1 tag string, 9 metadata SummaryMetadata, 2 simple_value float|value,
+    3 obsolete_old_style_histogram bytes|value, 4 image Summary.Image|value, 5 histo HistogramProto|value,
+    6 audio Summary.Audio|value, 8 tensor TensorProto|value
+Summary.Audio: 1 sample_rate float, 2 num_channels int64, 3 length_frames int64, 4 encoded_audio_string bytes,
+    5 content_type string
+Summary.Image: 1 height int32, 2 width int32, 3 colorspace int32, 4 encoded_image_string bytes
+HistogramProto: 1 min double, 2 max double, 3 num double, 4 sum double, 5 sum_squares double, 6 bucket_limit double*,
+    7 bucket double*
+SummaryMetadata: 1 plugin_data .PluginData, 2 display_name string, 3 summary_description string,
+    4 data_class DataClass
+DataClass = 0 DATA_CLASS_UNKNOWN, 1 DATA_CLASS_SCALAR, 2 DATA_CLASS_TENSOR, 3 DATA_CLASS_BLOB_SEQUENCE
+SummaryMetadata.PluginData: 1 plugin_name string, 2 content bytes
 BundleHeaderProto: 1 num_shards int32, 2 endianness .Endianness, 3 version VersionDef
 BundleHeaderProto.Endianness = 0 LITTLE, 1 BIG
 BundleEntryProto: 1 dtype DataType, 2 shape TensorShapeProto, 3 shard_id int32, 4 offset int64, 5 size int64,

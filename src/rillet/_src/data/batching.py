@@ -146,7 +146,7 @@ class Groups(Stream):
 
     saved = ("groups",)
 
-    def start(self, size_of: Call) -> None:  # type: ignore[override]
+    def start(self, size_of: Call) -> None:
         self.size_of = size_of
         self.groups: dict[int, tuple[int, list[Sequence[Array]]]] = {}
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
+import os
+import re
 import threading
 import time
 import weakref
@@ -10,6 +13,7 @@ from typing import Any
 
 from rillet._src import files
 from rillet._src.codecs import records
+from rillet._src.core.errors import DataLossError, OpError
 from rillet._src.data import state
 from rillet._src.data.blocks import SMALL, Block, row_bytes, stacked
 from rillet._src.data.stream import AUTOTUNE, Stream, check_least, same_count
@@ -26,7 +30,7 @@ def _compacted(block: Block) -> Block:
 class Cache(Stream):
     """The first pass that reaches the end leaves its elements for the others."""
 
-    saved: Any = ("source", "blocks", "position")
+    saved = ("source", "blocks", "position")
     opens_inputs = False
     count = staticmethod(same_count)
 
@@ -58,7 +62,7 @@ class Cache(Stream):
 
 
 class FileCache(Stream):
-    """Keeps blocks in a file of records, which counts only once the index beside it says how many they are."""
+    """Each pass that finds no index writes its blocks to a file of its own. At its end, the index names that file."""
 
     saved = ("position",)
     opens_inputs = False
@@ -66,22 +70,16 @@ class FileCache(Stream):
 
     def start(self, *arguments: Any) -> None:
         prefix = files.as_path(arguments[0])
-        self.path, self.index, self.position = f"{prefix}.rillet-data", f"{prefix}.rillet-index", 0
-        self.blocks = self._cached() if files.exists(self.index) else self._written()
-        self.wanted = 1
-
-    def _cached(self) -> Any:
-        for chunk in records.read_records(self.path):
-            yield from (state.load(record, self, is_block=True) for record in chunk)
-
-    def _written(self) -> Any:
-        source, count = self.reopen(None), 0
-        with records.TFRecordWriter(self.path) as writer:
-            while block := source.read(self.wanted):
-                writer.write(state.dump(_compacted(block)))
-                count += block.size
-                yield block
-        files.write_bytes(self.index, b"%d\n" % count)
+        self.index, self.position = f"{prefix}.rillet-index", 0
+        self.source = None if files.exists(self.index) else self.reopen(None)
+        self.suffix = f".rillet-data-{os.urandom(6).hex()}" if self.source else files.read_bytes(self.index).decode()
+        if not re.fullmatch(r"\.rillet-data-[0-9a-f]{12}", self.suffix):
+            raise DataLossError.of(f"{self.index} is damaged. Remove it to fill the cache again.")
+        path = prefix + self.suffix
+        self.records = iter(()) if self.source else records.tf_record_iterator(path)
+        if self.source:
+            self.writer = records.TFRecordWriter(path)
+            self.discard = weakref.finalize(self, _discard, self.writer, path)
 
     def resume(self) -> None:
         behind = self.position - (self.ready.size if self.ready else 0)
@@ -90,10 +88,25 @@ class FileCache(Stream):
             behind -= block.size
 
     def produce(self, wanted: int) -> Block | None:
-        self.wanted = wanted
-        block = next(self.blocks, None)
+        if self.source is None:
+            record = next(self.records, None)
+            block = None if record is None else state.load(record, self, is_block=True)
+        elif block := self.source.read(wanted):
+            self.writer.write(state.dump(_compacted(block)))
+        else:
+            self.source = None
+            self.writer.close()
+            if not files.exists(self.index):
+                files.write_bytes(self.index, self.suffix.encode())
+                self.discard.detach()
         self.position += block.size if block else 0
         return block
+
+
+def _discard(writer: records.TFRecordWriter, path: str) -> None:
+    with contextlib.suppress(OpError):  # Its folder may be gone by now.
+        writer.close()
+        files.remove(path)
 
 
 class Prefetch(Stream):
@@ -140,7 +153,7 @@ class Prefetch(Stream):
     def produce(self, wanted: int) -> Block | None:
         with self.changed:
             self.changed.wait_for(lambda: self.buffer or not self.running)
-            item = self.buffer.pop(0) if self.buffer else False
+            item: Any = self.buffer.pop(0) if self.buffer else False
         if item is False:
             started = time.perf_counter()
             item = self.input.read(wanted)

@@ -19,6 +19,7 @@ from rillet._src.graph.function import Function, plain_spec, trace
 _UNNOTICED = {"Assert", "ReadFile", "_Dataset", "_FreshKeyCounter"}  # Nobody can tell when these ran.
 _REPEATABLE = {"Assert", "ReadVariableOp", "ResourceGather", "LookupTableFindV2"}  # Or how often these did.
 _LOOPS_KEPT = 4
+_FEW_NODES = 24
 
 
 def _effects(function: Function) -> Iterator[str]:
@@ -36,7 +37,7 @@ def _hold_nothing_noticed(arrays: Sequence[Array]) -> bool:
 
 
 class Traced:
-    """A function of elements. How it runs depends only on it and on their shapes, so that results repeat exactly."""
+    """A function of elements. How it runs depends on it and on their shapes, never on timing."""
 
     def __init__(self, function: Function) -> None:
         self.function, self.captures = function, function.captures
@@ -109,6 +110,8 @@ class Call:
             return columns.run_block(self.function, block, self.captured)
         arrays: list[Any] = list(map(stacked, block.columns))
         loop = None if any(array is None for array in arrays) else self.traced.loop(arrays)
-        if loop is None or not loop.outputs:
-            return Block.of(list(map(self, block.elements())))
-        return Block(runtime().call(loop, [*arrays, *self.captured]), block.size)
+        if loop is not None and loop.outputs:
+            return Block(runtime().call(loop, [*arrays, *self.captured]), block.size)
+        if len(self.function.nodes) <= _FEW_NODES:
+            return columns.run_block(self.function, block, self.captured)
+        return Block.of(list(map(self, block.elements())))

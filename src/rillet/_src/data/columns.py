@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from rillet._src.core import dtypes
+from rillet._src.core.errors import OpError
 from rillet._src.core.kernels import run_checked
 from rillet._src.core.specs import Array
 from rillet._src.core.tensor import EagerTensor
@@ -98,9 +100,10 @@ def _on_columns(node: Operation, values: list[Any], varying: list[bool], size: i
     rule = RULES.get(node.type)
     if rule is not None:
         arrays: list[Any] = [stacked(x) if varies else x for x, varies in zip(values, varying)]
-        outputs = None if any(x is None for x in arrays) else rule(node, arrays, varying)
-        if outputs is not None:
-            return outputs
+        with contextlib.suppress(OpError):  # The rows may each be right, and only not fit together.
+            outputs = None if any(x is None for x in arrays) else rule(node, arrays, varying)
+            if outputs is not None:
+                return outputs
     inputs = zip(*[rows_of(x) if varies else [x] * size for x, varies in zip(values, varying)])
     return Block.of([run_node(node, row) for row in inputs]).columns
 

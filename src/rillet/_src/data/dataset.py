@@ -32,7 +32,7 @@ from rillet._src.data.handles import Tensors, scalar
 from rillet._src.data.options import Options
 from rillet._src.data.stream import AUTOTUNE, INFINITE, UNKNOWN, Stream
 from rillet._src.files import as_path
-from rillet._src.ops import basic, casting, debugging, file_io, random_sampling, random_seeds, shaping, transcendental
+from rillet._src.ops import basic, casting, debugging, file_io, random_seeds, shaping
 from rillet._src.ops.ragged_tensor import RaggedTensorSpec
 
 Function = Callable[..., Any]
@@ -182,26 +182,19 @@ class Dataset(CompositeTensor, Trackable, structure.Described):
     ) -> Dataset:
         """Each element comes from a dataset that is drawn with these weights."""
         _common_spec(datasets)
-        seeds = Dataset.random(seed, rerandomize_each_iteration).batch(2, drop_remainder=True)
-
-        def choose(logits: Any, pair: Tensor) -> Tensor:
-            return shaping.reshape(random_sampling.stateless_categorical(shaping.reshape(logits, [1, -1]), 1, pair), [])
-
-        if isinstance(weights, Dataset):
-            choices = Dataset.zip(weights, seeds)._map(lambda x: choose(transcendental.log(x[0]), x[1]))
-        else:
-            if weights is not None and not TensorShape([len(datasets)]).is_compatible_with(
-                convert_to_tensor(weights).shape
-            ):
+        if not isinstance(weights, Dataset):
+            weights = [1.0] * len(datasets) if weights is None else weights
+            if not convert_to_tensor(weights).shape.is_compatible_with([len(datasets)]):
                 raise ValueError(f"There are {len(datasets)} datasets, but the weights are {weights}.")
-            if weights is not None and not isinstance(weights, Tensor):
+            if not isinstance(weights, Tensor):
                 # One that is never drawn would never be seen to end.
                 kept = [pair for pair in builtins.zip(datasets, weights) if pair[1] > 0] or [(datasets[0], 1.0)]
                 datasets, weights = map(list, builtins.zip(*kept))
             if len(datasets) == 1:
                 return datasets[0]
-            logits = [1.0] * len(datasets) if weights is None else transcendental.log(weights)
-            choices = seeds._map(lambda pair: choose(logits, pair))
+            weights = Dataset.from_tensors(weights).repeat()
+        seeds = Dataset.random(seed, rerandomize_each_iteration).batch(2)
+        choices = build(shuffling.Weighted, TensorSpec((), dtypes.int64), [Dataset.zip(weights, seeds)])
         return Dataset.choose_from_datasets(datasets, choices, stop_on_empty_dataset)
 
     # Functions of elements. The order of elements is always the deterministic one.

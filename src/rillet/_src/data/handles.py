@@ -48,21 +48,23 @@ class Recipe:
                 return Call(argument, [next(remaining) for _ in argument.captures])
             return next(remaining).tolist() if isinstance(argument, Tensor) else argument
 
-        inputs = [next(remaining)[()] for _ in range(self.count)]
+        inputs = [next(remaining).item() for _ in range(self.count)]
         return Plan(self.kind, inputs, list(map(value, self.arguments)))
 
 
 @kernel("_Dataset", "*T -> handle: variant", shape=lambda parts: (), **_EFFECT)
 def _dataset(parts: list[Array]) -> Array:
-    return boxed(parts[0][()].plan(parts[1:]))
+    return boxed(parts[0].item().plan(parts[1:]))
 
 
 def make(kind: type[Stream], inputs: Sequence[Tensor], arguments: Sequence[Any]) -> Tensor:
     """The tensor of a new dataset."""
     tensors = [EagerTensor(boxed(Recipe(kind, len(inputs), arguments)), dtypes.variant), *inputs]
     for argument in arguments:
-        parts = argument.captures if isinstance(argument, Traced) else argument
-        tensors += parts if isinstance(argument, Traced | Tensors) else [parts] * isinstance(parts, Tensor)
+        if isinstance(argument, Tensor):
+            tensors.append(argument)
+        elif isinstance(argument, Traced | Tensors):
+            tensors += argument.captures if isinstance(argument, Traced) else argument
     return _dataset(tensors)
 
 
@@ -75,7 +77,7 @@ def scalar(value: Any, name: str, dtype: dtypes.DType = dtypes.int64) -> Tensor:
 
 @kernel("_DatasetCardinality", "variant -> int64", shape=lambda dataset: (), differentiable=False)
 def cardinality(dataset: Array) -> int:
-    return min(dataset[()].cardinality, 2**63 - 1)
+    return min(dataset.item().cardinality, 2**63 - 1)
 
 
 class Cursor:
@@ -89,7 +91,7 @@ class Cursor:
 
     def start(self, plan: Plan | None) -> None:
         with self.lock:
-            self._stream = plan and plan.open()
+            self._stream = plan.open() if plan else None
             self.elements: list[Element] = []  # The next is the last.
             self.ahead = 1
 
@@ -129,13 +131,13 @@ class Cursor:
 @kernel("_Iterator", "*T -> handle: resource", shape=lambda parts: (), **_EFFECT)
 def iterator(parts: list[Array]) -> Array:
     """The parts are the name under which a session keeps it, and the dataset that it starts with, if any."""
-    name, *dataset = [part[()] for part in parts]
+    name, *dataset = [part.item() for part in parts]
     return boxed(resources.shared("", name.decode(), lambda: Cursor(*dataset)))
 
 
 @kernel("_MakeIterator", "variant, resource ->", **_EFFECT)
 def start(dataset: Array, iterator: Array) -> None:
-    iterator[()].start(dataset[()])
+    iterator.item().start(dataset.item())
 
 
 @kernel(
@@ -143,7 +145,7 @@ def start(dataset: Array, iterator: Array) -> None:
     shape=lambda iterator, **attrs: attrs["output_shapes"], **_EFFECT,
 )  # fmt: skip
 def get_next(iterator: Array, *, output_types: DTypes, output_shapes: Shapes) -> Element:
-    element = iterator[()].next()
+    element = iterator.item().next()
     if element is None:
         raise OutOfRangeError.of("End of sequence")
     return element
@@ -151,7 +153,7 @@ def get_next(iterator: Array, *, output_types: DTypes, output_shapes: Shapes) ->
 
 @kernel("_IteratorGetNextAsOptional", "resource -> optional: variant", shape=lambda iterator: (), **_EFFECT)
 def get_optional(iterator: Array) -> Array:
-    return boxed(OptionalValue(iterator[()].next()))
+    return boxed(OptionalValue(iterator.item().next()))
 
 
 @kernel(
@@ -159,7 +161,7 @@ def get_optional(iterator: Array) -> Array:
     shape=lambda dataset, **attrs: attrs["output_shapes"], **_EFFECT,
 )  # fmt: skip
 def single_element(dataset: Array, *, output_types: DTypes, output_shapes: Shapes) -> Element:
-    cursor = Cursor(dataset[()])
+    cursor = Cursor(dataset.item())
     element = cursor.next()
     if element is None or cursor.next() is not None:
         raise invalid(f"the dataset must have one element, but has {'none' if element is None else 'more'}.")
@@ -168,9 +170,9 @@ def single_element(dataset: Array, *, output_types: DTypes, output_shapes: Shape
 
 @kernel("_SerializeIterator", "resource -> serialized: string", shape=lambda iterator: (), **_EFFECT)
 def save(iterator: Array) -> Array:
-    return boxed(iterator[()].save())
+    return boxed(iterator.item().save())
 
 
 @kernel("_DeserializeIterator", "resource, string ->", **_EFFECT)
 def restore(iterator: Array, serialized: Array) -> None:
-    iterator[()].restore(serialized.item())
+    iterator.item().restore(serialized.item())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, Self
 
 from rillet._src.core import dtypes, nest
@@ -61,7 +62,7 @@ class Iterator(CompositeTensor, Trackable, structure.Described):
 
     def __init__(self, handle: Tensor, element_spec: Any) -> None:
         self._handle, self.element_spec = handle, element_spec
-        self._cursor = handle.array[()] if isinstance(handle, EagerTensor) else None
+        self._cursor = handle.array.item() if isinstance(handle, EagerTensor) else None
         self._dtypes = [spec.dtype for spec in structure.tensor_specs(element_spec)]
         self._pack = structure.packer(element_spec)
 
@@ -91,6 +92,11 @@ class Iterator(CompositeTensor, Trackable, structure.Described):
     @property
     def _type_spec(self) -> IteratorSpec:
         return IteratorSpec(self.element_spec)
+
+    @cached_property
+    def _type_key(self) -> Any:
+        """Stands for the spec in the keys of repeated calls, where it must hash quickly."""
+        return repr(self.element_spec)
 
     def _serialize_to_tensors(self) -> dict[str, Tensor]:
         return {_STATE: handles.save(self._handle)}

@@ -24,7 +24,7 @@ _BLOCK_BYTES = 1 << 20
 class Applying(Stream):
     """Gives its input's elements together with a function's results for them."""
 
-    def start(self, call: Call, workers: int = 1) -> None:  # type: ignore[override]
+    def start(self, call: Call, workers: int = 1) -> None:
         self.call, self.most, self.costly, self.warm = call, 32, False, False
         # Seeded random numbers come in the order of the calls.
         in_order = "_NextKeyCounter" in call.traced.effects
@@ -71,7 +71,7 @@ class Applying(Stream):
             self.costly = time.perf_counter() - started > _WORTH_A_THREAD * block.size
         self.warm = True
         done = block.part(0, len(results))
-        return done and (done, Block.of(results))
+        return None if done is None else (done, Block.of(results))
 
 
 class Map(Applying):
@@ -127,7 +127,7 @@ class TakeWhile(Applying):
 
 
 class Scan(Applying):
-    saved = ("state",)
+    saved: tuple[str, ...] = ("state",)
     count = staticmethod(same_count)
 
     def start(self, call: Call, state: Sequence[Array]) -> None:  # type: ignore[override]

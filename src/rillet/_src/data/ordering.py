@@ -10,6 +10,7 @@ import numpy as np
 
 from rillet._src.core import errors
 from rillet._src.data.blocks import Block, Element, stacked
+from rillet._src.data.sources import Single
 from rillet._src.data.stream import AUTOTUNE, INFINITE, MOST, UNKNOWN, Stream, check_least, check_tunable
 
 
@@ -83,7 +84,11 @@ class Repeat(Stream):
         while self.left:
             if block := self.input.read(wanted):
                 self.fruitful = True
-                return block
+                if self.input.plan.kind is not Single:
+                    return block
+                times = min(wanted, MOST, self.left if self.left > 0 else MOST)
+                self.left -= times - 1
+                return Block([column * times for column in block.columns], times)
             self.left = self.left - 1 if self.fruitful or self.left > 0 else 0
             if self.left:
                 self.input, self.fruitful = self.reopen(None), False
@@ -148,18 +153,12 @@ class Interleave(Stream):
         length, width = self.block_length, len(streams)
         rounds, blocks = wanted // (length * width), []
         for stream in streams:
-            try:
-                blocks.append(stream.read(rounds * length) if rounds else None)
-            except errors.OpError as error:
-                stream.error = error
-                blocks.append(None)
+            blocks.append(stream.peek(rounds * length))
             rounds = min(rounds, blocks[-1].size // length) if blocks[-1] else 0
-        for stream, block in zip(streams, blocks):
-            stream.unread(block and block.part(rounds * length))
         if not rounds:
             return None
         order = np.arange(width * rounds * length).reshape(width, rounds, length).transpose(1, 0, 2)
-        return Block.join([block.part(0, rounds * length) for block in blocks]).take(order.ravel())
+        return Block.join([stream.read(rounds * length) for stream in streams]).take(order.ravel())
 
     def produce(self, wanted: int) -> Block | None:
         cycle, idle = self.cycle, 0
@@ -171,7 +170,8 @@ class Interleave(Stream):
             if stream is None and (element := self.input.read_ahead(1)):
                 stream = cycle[self.turn] = self.reopen(element.elements()[0])
             idle = 0 if stream else idle + 1
-            block = stream and stream.read(wanted if len(cycle) == 1 else min(wanted, self.block_length - self.taken))
+            limit = wanted if len(cycle) == 1 else min(wanted, self.block_length - self.taken)
+            block = stream.read(limit) if stream else None
             if block is None:
                 cycle[self.turn] = None
             self.taken += block.size if block else self.block_length

@@ -94,7 +94,7 @@ def _csv_rows(path: Any, compression: Any, header: bool, quoting: bool) -> Itera
     """The lines of a file, with those joined that a quoted field spans."""
     unfinished = b""
     for lines in records.read_lines(path, compression):
-        rows = []
+        rows: list[bytes] = []
         for line in lines:
             row = unfinished + line
             unfinished = row + b"\n" if quoting and row.count(b'"') % 2 else b""
@@ -136,10 +136,10 @@ def _inferred_default(texts: Sequence[str], na_value: str) -> Any:
     texts = [text for text in texts if text not in ("", na_value)]
     for parse, *choices in (int, (2**31, dtypes.int32), (2**63, dtypes.int64)), (float, (3.4e38, dtypes.float32)):
         try:
-            largest = max([abs(parse(text)) for text in texts])  # type: ignore[operator]
+            largest = max([abs(parse(text)) for text in texts])
         except ValueError:
             continue
-        return basic.constant([0], next((dtype for limit, dtype in choices if largest < limit), dtypes.float64))  # type: ignore[misc]
+        return basic.constant([0], next((dtype for limit, dtype in choices if largest < limit), dtypes.float64))
     return basic.constant([""])
 
 

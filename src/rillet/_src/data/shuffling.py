@@ -8,7 +8,7 @@ import numpy as np
 
 from rillet._src.core.errors import invalid
 from rillet._src.core.specs import Array
-from rillet._src.data.blocks import Block, row_bytes, rows_of
+from rillet._src.data.blocks import Block, row_bytes, rows_of, stacked
 from rillet._src.data.stream import INFINITE, MOST, UNKNOWN, Stream, check_least
 from rillet._src.ops import philox, rows
 from rillet._src.ops.random_seeds import fresh_start
@@ -25,7 +25,7 @@ def _words(seeds: list[int], start: int, count: int) -> Array:
 class Drawing(Stream):
     """Its first arguments are two seeds, and whether each pass draws other numbers."""
 
-    saved: Any = ("seeds", "drawn", "first_seeds", "passes")
+    saved: tuple[str, ...] = ("seeds", "drawn", "first_seeds", "passes")
 
     def start(self, *arguments: Any) -> None:
         shared, seeds = self.plan.shared, list(arguments[:2])
@@ -134,6 +134,23 @@ class Shuffle(Drawing):
         return self.store.get(chosen)
 
 
+class Weighted(Stream):
+    """For each pair of weights and seeds, the index that `random.stateless_categorical` draws."""
+
+    def produce(self, wanted: int) -> Block | None:
+        block = self.input.read(MOST // 16 if self.plan.pure else wanted)
+        if block is None:
+            return None
+        weights, seeds = map(stacked, block.columns)
+        if weights is None or seeds is None or weights.ndim != 2:
+            raise invalid("The weights must be vectors of one length.")
+        key, high = philox.scramble(*seeds.astype(np.uint64).T)
+        first, second, *_ = philox.block(key, np.zeros_like(key), high)
+        totals = weights.astype(np.float64).cumsum(1)
+        goals = ((first << 32 | second) & (2**52 - 1)) / 2**52 * totals[:, -1]
+        return Block([(totals <= goals[:, None]).sum(1, np.int64)], block.size)
+
+
 class Choose(Stream):
     """Its first input's elements say which of the other inputs gives the next element."""
 
@@ -143,13 +160,31 @@ class Choose(Stream):
         self.live = [True] * (len(self.inputs) - 1)
 
     def produce(self, wanted: int) -> Block | None:
-        while any(self.live) and (element := self.input.next()) is not None:
-            choice = int(element[0])
+        while any(self.live) and (block := self.input.read_ahead(wanted if self.plan.pure else 1)):
+            choices = np.ravel(block.columns[0])
+            chosen = self._all(choices) if block.size > 1 else None
+            self.input.unread(block.part(chosen.size if chosen else 1))
+            if chosen:
+                return chosen
+            choice = int(choices[0])
             if not 0 <= choice < len(self.live):
                 raise invalid(f"The choice is {choice}, but there are {len(self.live)} datasets.")
-            if block := self.inputs[choice + 1].read_ahead(1):
-                return block
+            if chosen := self.inputs[choice + 1].read_ahead(1):
+                return chosen
             self.live[choice] = False
             if self.plan.arguments[0]:
                 self.live = [False] * len(self.live)
         return None
+
+    def _all(self, choices: Array) -> Block | None:
+        """The elements for these choices, up to the first that its dataset has none ready for."""
+        places = [np.flatnonzero(choices == number) for number in range(len(self.live))]
+        blocks = [stream.peek(len(own)) for stream, own in zip(self.inputs[1:], places)]
+        sources = np.full(len(choices) + 1, -1)
+        served = np.concatenate([own[: block.size if block else 0] for own, block in zip(places, blocks)])
+        sources[served] = np.arange(len(served))
+        count = int(np.argmax(sources < 0))
+        for stream, own in zip(self.inputs[1:], places):
+            if used := int(own.searchsorted(count)):
+                stream.read(used)
+        return Block.join([block for block in blocks if block]).take(sources[:count]) if count else None

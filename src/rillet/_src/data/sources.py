@@ -81,7 +81,7 @@ class Generated(Stream):
 
     pure = False
 
-    def start(self, generate: Callable[..., Iterator[Element]], args: Sequence[Array]) -> None:  # type: ignore[override]
+    def start(self, generate: Callable[..., Iterator[Element]], args: Sequence[Array]) -> None:
         self.elements = generate(*[array.copy()[()] for array in args])
 
     def produce(self, wanted: int) -> Block | None:
@@ -103,7 +103,7 @@ class Records(Stream):
 
     saved = ("path", "position")
 
-    def start(self, chunks: Callable[..., Iterator[list[bytes]]], *options: Any) -> None:  # type: ignore[override]
+    def start(self, chunks: Callable[..., Iterator[list[bytes]]], *options: Any) -> None:
         self.open = lambda path: chunks(path, *options)
         self.path: Array | None = None
         self.position, self.chunks = 0, iter(list[list[bytes]]())

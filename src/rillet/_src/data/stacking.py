@@ -93,7 +93,7 @@ def pad(column: Column, shape: TensorShape, padding: Array) -> Array:
     if any(size is not None and found > size for found, size in zip(largest, wanted)):
         raise DataLossError.of(f"Cannot pad elements of up to shape {largest} to the smaller shape {shape}.")
     sizes = [found if size is None else size for found, size in zip(largest, wanted)]
-    batch = np.empty((len(arrays), *sizes), padding.dtype)
+    batch: Any = np.empty((len(arrays), *sizes), padding.dtype)
     batch[...] = padding
     if len(wanted) == 1:
         batch[np.arange(sizes[0]) < rows.lengths_of(arrays)[:, None]] = np.concatenate(arrays)

@@ -18,7 +18,7 @@ class Plan:
 
     def __init__(self, kind: type[Stream], inputs: Sequence[Plan], arguments: Sequence[Any]) -> None:
         self.kind, self.inputs, self.arguments = kind, inputs, arguments
-        self.cardinality = kind.count([plan.cardinality for plan in inputs], *arguments)
+        self.cardinality: int = kind.count([plan.cardinality for plan in inputs], *arguments)
         # Whether nobody can tell if its elements are computed before they are asked for.
         self.pure: bool = all(getattr(part, "pure", True) for part in (kind, *inputs, *arguments))
         self.shared: dict[str, Any] = {}  # What one pass leaves for the next.
@@ -30,7 +30,7 @@ class Plan:
 class Stream:
     """One pass over a plan. A subclass gives `start`, which takes the plan's arguments, and `produce`."""
 
-    saved: ClassVar[tuple[str, ...]] = ()  # The attributes that change, and so go in a checkpoint.
+    saved: tuple[str, ...] = ()  # The attributes that change, and so go in a checkpoint.
     opens_inputs: ClassVar[bool] = True
     input: Stream
     ahead = 1
@@ -79,7 +79,7 @@ class Stream:
             if error is not None:
                 raise error
         elif block.size > limit:
-            block, self.ready = block.part(0, limit), block.part(limit)
+            self.ready, block = block.part(limit), block.part(0, limit)
         return block
 
     def read_ahead(self, limit: int) -> Block | None:
@@ -90,6 +90,15 @@ class Stream:
                 return None
             self.unread(block)
         return self.read(limit)
+
+    def peek(self, limit: int) -> Block | None:
+        """What `read` would give, which is left to be read. An error counts as the end."""
+        try:
+            block = self.read(limit) if limit else None
+        except Exception as error:
+            block, self.error = None, error
+        self.unread(block)
+        return block
 
     def unread(self, block: Block | None) -> None:
         """Puts back the end of what was last read."""

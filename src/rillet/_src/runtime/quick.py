@@ -57,6 +57,9 @@ class _Fingerprint:
             self.key += kind, tuple(value) if kind is dict else len(value)
             for item in value.values() if kind is dict else value:
                 self.add(item)
+        elif hasattr(kind, "_type_key"):  # It is one handle with a fixed type, such as a dataset's iterator.
+            self.key += kind, value._type_key
+            self.add(value._handle)
         else:
             self.key += kind, id(value)
             self.objects.append(value)
@@ -71,6 +74,8 @@ def _distinct(value: Any) -> Any:
         return {key: _distinct(item) for key, item in value.items()}
     if kind is list or isinstance(value, tuple):
         return nest.rebuild(value, [_distinct(item) for item in value])
+    if hasattr(kind, "_type_key"):
+        return value._type_spec._from_components(_distinct(value._handle))
     return value.view() if kind is _ndarray else value
 
 

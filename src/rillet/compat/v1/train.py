@@ -11,6 +11,7 @@ from rillet._src.saving.checkpoint_state import (
 from rillet._src.saving.graph_export import export_meta_graph
 from rillet._src.saving.model_files import write_graph
 from rillet._src.saving.saver import Saver, import_meta_graph
+from rillet._src.summaries.events import summary_iterator
 from rillet._src.training.optimizer import Optimizer
 from rillet._src.training.optimizers import (
     AdadeltaOptimizer,

@@ -1,0 +1,1 @@
+"""Summaries of training, in the event files that TensorBoard reads."""
