@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -23,6 +24,7 @@ Monomial: TypeAlias = tuple["Atom", ...]
 
 # Sizes 0 and 1 decide emptiness and broadcasting, so they are always constants.
 SMALLEST_SYMBOL = 2
+_LIKELY_SYMBOL = 32
 
 
 class Atom:
@@ -207,8 +209,35 @@ def is_constant(value: Integer) -> bool:
     return all(type(factor) is int for factor in by_varying_part(value).values())
 
 
-def size_symbol(name: str, hint: int) -> Poly:
-    return Atom("size", name, (), SMALLEST_SYMBOL, None, hint).poly
+def estimate(size: Integer) -> int:
+    """A size's likely order. It ignores the symbols' present values, so choices do not depend on which call came first."""
+    return sum(factor * _LIKELY_SYMBOL ** len(monomial) for monomial, factor in terms_of(size).items())
+
+
+def common_factor(sizes: Sequence[Integer]) -> Integer:
+    """Of sizes that are each one product."""
+    terms = [term for size in sizes for term in terms_of(size).items()]
+    shared = Counter(terms[0][0])
+    for monomial, _ in terms:
+        shared &= Counter(monomial)
+    return _collect({tuple(sorted(shared.elements())): math.gcd(*(factor for _, factor in terms))})
+
+
+def expanded(value: Integer) -> Integer:
+    """With each name replaced by what it stands for."""
+    return sum(
+        math.prod((expanded(atom.args[0]) if atom.kind == "name" else atom.poly for atom in monomial), start=factor)
+        for monomial, factor in terms_of(value).items()
+    )
+
+
+def opaque(size: Integer) -> Poly:
+    """A positive size as one symbol, even if it is a constant."""
+    return _derived("name", (size,), 1, None, hint_of(size))
+
+
+def size_symbol(name: str, hint: int, smallest: int = SMALLEST_SYMBOL) -> Poly:
+    return Atom("size", name, (), smallest, None, hint).poly
 
 
 def loop_index(name: str, extent: Integer) -> Atom:

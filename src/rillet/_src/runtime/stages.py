@@ -8,6 +8,8 @@ import os
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 from rillet._src.backends.cpu import target
 from rillet._src.compiler import cache
@@ -36,6 +38,10 @@ class Variants:
         self.segment, self.key, self.fingerprint = segment, key, fingerprint
         self.stages: list[tuple[Stage, Variants]] = []
         self._files = itertools.count()
+
+    @cached_property
+    def exact(self) -> Variants:
+        return Variants(replace(self.segment, exact=True), self.key and f"{self.key}-exact", self.fingerprint)
 
     def find(self, registers: Mapping[int, Array]) -> tuple[Stage, Variants, dict[str, int]]:
         """A stage, what follows it, and its symbols' values."""

@@ -7,6 +7,7 @@ import hashlib
 from typing import Any
 
 from rillet._src.backends.cpu import machine, tiling
+from rillet._src.backends.cpu.chains import THREADS_SIZE, Chain, form_chains
 from rillet._src.backends.cpu.contractions import emit_contraction
 from rillet._src.backends.cpu.emitter import Emitter
 from rillet._src.backends.cpu.images import Image, Place, Result, Routine
@@ -52,6 +53,7 @@ def generate(program: Program, target: Target) -> Image:
         if buffer.kind == "temporary" and buffer.owner is prepare:
             buffer.kind = "prepared"
     memory.remove_copies(main)
+    form_chains(main, tilings)
     objects: dict[str, bytes] = {}
     outputs = [output.buffer for output in program.outputs]
     tables = [
@@ -111,8 +113,7 @@ class _Table:
         for step in steps:
             start = len(words)
             if isinstance(step, Kernel):
-                self._kernel(step)
-                words[start + 1] = len(words) - start
+                self._step(step)
                 continue
             first, second = step.regions
             if step.is_loop:
@@ -128,13 +129,43 @@ class _Table:
                 self._add(second.steps)
                 words[after - 1] = len(words)
 
-    def _kernel(self, kernel: Kernel) -> None:
+    def _step(self, kernel: Any) -> Integer:
+        """Returns its cost."""
+        start = len(self.words)
+        self.labels[start] = Label(_describe(kernel, self.tilings), kernel.nodes)
+        cost = self._chain(kernel) if isinstance(kernel, Chain) else self._kernel(kernel)
+        self.words[start + 1] = len(self.words) - start
+        return cost
+
+    def _chain(self, chain: Chain) -> Integer:
+        words, start = self.words, len(self.words)
+        words += [machine.CHAIN, 0]
+        for value in chain.blocks, 0, THREADS_SIZE, len(chain.windows), 0, 0:
+            self._size(value)
+        for window in chain.windows.values():
+            self._pointer(window.buffer, 0)
+            self._size(window.per_block)
+            self._size(window.per_thread)
+        outside = self.slots, self.bins
+        self.slots, self.bins = {buffer: number for number, buffer in enumerate(chain.windows)}, {}
+        words[start + 6] = words[start + 7] = len(words) - start
+        cost = sum([self._step(step) for step in chain.steps]) * chain.blocks
+        if chain.last_steps:
+            words.append(machine.END)
+            words[start + 7] = len(words) - start
+            for step in chain.last_steps:
+                self._step(step)
+        words.append(machine.END)
+        self.slots, self.bins = outside
+        self.sizes.append((start + 3, self.formula(cost)))
+        return cost
+
+    def _kernel(self, kernel: Kernel) -> Integer:
         e = Emitter(self.target)
         work = emit_contraction(e, kernel, self.tilings[kernel]) if kernel in self.tilings else emit_loops(e, kernel)
         name, code = _object(e.finish(), self.target)
         self.objects[name] = code
         self.kernels.append((len(self.words), name))
-        self.labels[len(self.words)] = Label(_describe(kernel, self.tilings.get(kernel)), kernel.nodes)
         self.words += [0, 0]
         # A loop that may turn out to be empty, and is not one of the work items', must empty them.
         self._size(work.items * _are_not_empty(kernel))
@@ -144,6 +175,7 @@ class _Table:
                 self._size(value)
             else:
                 self._pointer(buffer, value)
+        return work.cost
 
     def finish(self, places: list[int]) -> Routine:
         formulas = Formulas([value for _, value in self.formulas.values()])
@@ -160,10 +192,14 @@ class _Table:
         )
 
 
-def _describe(kernel: Kernel, tiles: tiling.Tiling | None) -> str:
+def _describe(kernel: Kernel, tilings: dict[Kernel, tiling.Tiling]) -> str:
     def extents(loops: list[Loop]) -> str:
         return "x".join(repr(loop.extent) for loop in loops) or "1"
 
+    if isinstance(kernel, Chain):
+        parts = [_describe(step, tilings) for step in kernel.steps if isinstance(step, Kernel)]
+        return f"{kernel.blocks!r} blocks of ({'; '.join(parts[:4])}{'; ...' * (len(parts) > 4)})"
+    tiles = tilings.get(kernel)
     if kernel.reduction is None:
         kind = {"load": "copy", "constant": "fill"}.get(kernel.stores[0].value.op, "map")
         return f"{kind} {extents(kernel.loops)}"

@@ -24,13 +24,17 @@ from rillet._src.backends.cpu.tiling import Tiling, stride
 from rillet._src.backends.llvm import scalars
 from rillet._src.backends.llvm.builder import Val
 from rillet._src.backends.llvm.functions import fma
-from rillet._src.compiler.kernels import Kernel, Loop, parts
+from rillet._src.compiler.kernels import Expr, Kernel, Loop, load, parts
 from rillet._src.compiler.symbols import Integer
-from rillet._src.core.specs import ceil_div, product
+from rillet._src.core.cell import CACHE_LINE
+from rillet._src.core.specs import ceil_div, product, smaller
 
 _LONGEST_PLAIN_SUM = 8192
 _SUM_BLOCK = 512  # A longer sum is added up in blocks of this many steps, for accuracy.
+_LINES_IN_BLOCK = 16
 _STAYS_IN_CACHE = 256 * 1024
+_FITS_IN_L1 = 6 * 1024  # Elements.
+_LONGEST_DIRECT, _COSTLIEST_DIRECT = 192, 12
 _LONGEST_UNROLLED = 7
 _ITEM_STEPS = 4096
 
@@ -46,11 +50,26 @@ class _Contraction:
         self.row_count = tiling.row_loop.extent if tiling.row_loop else 1
         self.column_count = tiling.column_loop.extent if tiling.column_loop else 1
 
+        # Results may go straight from the registers if that is little code, and storing one twice does no harm.
+        results = parts(kernel.results())
+        buffers = [expr.buffer.actual for expr in results if expr.op == "load"]
+        self.is_direct = (
+            not tiling.dot
+            and type(self.depth) is int
+            and self.depth <= _LONGEST_DIRECT
+            and cost_of(results, tiling.column_loop, tiling.lanes) <= _COSTLIEST_DIRECT
+            and all(buffers.count(store.target.buffer.actual) == 1 for store in kernel.stores)
+            and tiling.column_loop is not None
+        )
+        self.sharing: list[Loop] = []  # The loops whose tiles read one panel, if they prefetch the next.
+
     def emit(self) -> Work:
         e, t = self.e, self.tiling
         outer = [loop for loop in self.kernel.loops if loop not in (t.row_loop, t.column_loop)]
         tile_steps = max(1, typical(self.depth) * t.rows * t.columns // t.lanes)
         block = t.rows * max(1, min(_ITEM_STEPS // tile_steps, 32))
+        if typical(self.column_count) > t.columns and typical(self.depth) * typical(self.column_count) <= _FITS_IN_L1:
+            block = t.rows  # Then each row is read and written in one go.
         extents = [
             *(loop.extent for loop in outer),
             ceil_div(self.row_count, block),
@@ -65,6 +84,8 @@ class _Contraction:
             if is_large and stride(second, t.column_loop) != 0
             else len(extents) - 1
         )
+        if t.packed and is_large and t.row_loop:
+            self.sharing = [*(loop for loop in outer if stride(second, loop) == 0), t.row_loop]
         extents.insert(at, extents.pop())
         for coordinates in e.work_items(extents):
             coordinates = list(coordinates)
@@ -85,7 +106,7 @@ class _Contraction:
             self.e.bound[loop.index] = index
 
     def _rows(self, start: Any, stop: Any, column: Any) -> None:
-        """A last tile that is not full moves back over rows that are done, or goes a row at a time if it is short."""
+        """A last tile that is not full moves back over rows that are done, or gives way to shorter ones."""
         e, b, t = self.e, self.e.b, self.tiling
         count = e.size(self.row_count)
         is_even = type(count) is int and count % t.rows == 0
@@ -97,17 +118,21 @@ class _Contraction:
             first, following = (
                 (row, row + t.rows) if is_even else (b.smaller(row, count - t.rows), b.smaller(row + t.rows, stop))
             )
+            e.free_vector_registers()
             if type(count) is int or t.rows == 1:
-                self._sum_tile(first, t.rows, first_column)
+                self._sum_tile(first, range(t.rows), first_column)
             else:
-                is_tall = (count >= t.rows) & (stop - row > t.rows // 3)
+                short = max(t.rows // 3, min(2, t.rows - 1))
+                is_tall = (count >= t.rows) & (stop - row > short)
                 with b.when(is_tall):
-                    self._sum_tile(first, t.rows, first_column)
+                    self._sum_tile(first, range(t.rows), first_column)
                 with b.when(~is_tall):
-                    self._sum_tile(row, 1, first_column)
-                first, following = is_tall.select(first, row), is_tall.select(following, row + 1)
+                    self._sum_tile(row, [0, *(b.smaller(i, count - 1 - row) for i in range(1, short))], first_column)
+                first, following = is_tall.select(first, row), is_tall.select(following, b.smaller(row + short, stop))
                 loop.following = following
-            self._finish(row, following, first, column, first_column)
+            if not self.is_direct:
+                e.free_vector_registers()
+                self._finish(row, following, first, column, first_column)
 
     def _finish(self, start: Any, stop: Any, first_row: Any, column: Any, first_column: Any) -> None:
         e, b, t, kernel = self.e, self.e.b, self.tiling, self.kernel
@@ -133,25 +158,50 @@ class _Contraction:
                 store_result(e, kernel, memo)
             e.vectorise(None)
 
-    def _sum_tile(self, row: Any, rows: int, column: Any) -> None:
+    def _sum_tile(self, row: Any, rows: Sequence[Any], column: Any) -> None:
+        """`rows` count from `row`."""
         e, b, t = self.e, self.e.b, self.tiling
         self._bind(t.row_loop, row)
         self._bind(t.column_loop, column)
         stretch = (self._dot_products if t.dot else self._outer_products)(rows, column)
-        zeros = [b.constant(0, self.kind, t.lanes)] * (rows * (t.columns if t.dot else t.vectors))
+        zeros = [b.constant(0, self.kind, t.lanes)] * (len(rows) * (t.columns if t.dot else t.vectors))
         *outer, last = self.summed or [None]  # type: ignore[list-item]
         extent, block = e.size(last.extent) if last else 1, _SUM_BLOCK * (t.lanes if t.dot else 1)
         if type(self.depth) is int and self.depth <= _LONGEST_PLAIN_SUM:
-            self._keep(nest(e, outer, lambda sums: stretch(0, extent, sums), zeros), add=False)
-            return
+            sums = nest(e, outer, lambda sums: stretch(0, extent, sums), zeros)
+            return self._store(sums, row, rows, column) if self.is_direct else self._keep(sums, add=False)
+
+        lines = outer.pop() if len(outer) > 1 else None  # An image's lines are short, so a block takes several.
 
         def blocks(_: list[Val]) -> list[Val]:
-            with b.loop(0, extent, block) as part:
-                self._keep(stretch(part.index, b.smaller(part.index + block, extent), zeros), add=True)
+            size, step = (e.size(lines.extent), _LINES_IN_BLOCK) if lines else (extent, block)
+            with b.loop(0, size, step) as part:
+                stop = b.smaller(part.index + step, size)
+                if lines:
+                    with b.loop(part.index, stop, carried=zeros) as line:
+                        self._bind(lines, line.index)
+                        line.values = stretch(0, extent, line.values)
+                self._keep(line.values if lines else stretch(part.index, stop, zeros), add=True)
             return []
 
         self._keep(zeros, add=False)
         nest(e, outer, blocks)
+
+    def _store(self, sums: Sequence[Val], row: Any, rows: Sequence[Any], column: Any) -> None:
+        e, t = self.e, self.tiling
+        assert t.column_loop
+        for vector in range(t.vectors):
+            first = column + vector * t.lanes
+            is_whole = (
+                type(self.column_count) is int and (self.column_count - 1) % t.columns + 1 >= (vector + 1) * t.lanes
+            )
+            self._bind(t.column_loop, first)
+            e.vectorise(t.column_loop.index, t.lanes, None if is_whole else e.size(self.column_count) - first)
+            for number, offset in enumerate(rows):
+                self._bind(t.row_loop, row + offset)
+                e.total = sums[number * t.vectors + vector]
+                store_result(e, self.kernel, {})
+        e.vectorise(None)
 
     def _keep(self, sums: Sequence[Val], add: bool) -> None:
         b, lanes = self.e.b, self.tiling.lanes
@@ -161,7 +211,28 @@ class _Contraction:
             address = b.address(self.tile, self.kind, number * lanes)
             b.store(address, b.load(address, self.kind, lanes) + vector if add else vector)
 
-    def _outer_products(self, rows: int, column: Any) -> Callable[[Any, Any, list[Val]], list[Val]]:
+    def _shift(self, access: Expr, loop: Loop | None, steps: Any, more: Integer = 0) -> Any:
+        step = stride(access, loop)
+        if type(steps) is int or step == 0:
+            return self.e.size(more if step == 0 else steps * step + more)
+        return steps * self.e.size(step) + self.e.size(more)
+
+    def _prefetcher(self, column: Any) -> Callable[[], None]:
+        """While the tiles of one panel are summed, each fetches its share of the next from memory."""
+        e, t, weights = self.e, self.tiling, self.operands[1]
+        if not self.sharing:
+            return lambda: None
+        tile: Any = 0
+        for loop in self.sharing:
+            tile = tile * e.size(loop.extent) + e.bound[loop.index]
+        tiles, width = ceil_div(product([loop.extent for loop in self.sharing]), t.rows), t.columns * weights.dtype.size
+        rate = e.size(smaller(ceil_div(width, tiles), CACHE_LINE))
+        within = sum(stride(weights, loop) * loop.index.poly for loop in self.summed)
+        panel = e.address(load(weights.buffer, weights.detail - within))
+        start = e.b.address(panel, "i8", (tile // t.rows * rate + width) * e.size(self.depth))
+        return lambda: e.prefetch(e.b.address(start, "i8", e.index(within // t.columns, {}) * rate))
+
+    def _outer_products(self, rows: Sequence[Any], column: Any) -> Callable[[Any, Any, list[Val]], list[Val]]:
         e, t, last = self.e, self.tiling, self.summed[-1] if self.summed else None
         is_whole = type(self.column_count) is int and self.column_count % t.columns == 0
         steps = [stride(access, t.column_loop) for access in self.operands]
@@ -169,12 +240,14 @@ class _Contraction:
         # Neighbouring rows of a depthwise convolution load the same vectors for different taps.
         unrolled = last is not None and type(last.extent) is int and last.extent <= _LONGEST_UNROLLED and 0 not in steps
 
+        prefetch = self._prefetcher(column)
+
         def element(which: int, row: int, vector: int, tap: int) -> Val:
             access, is_padded = self.operands[which], is_whole or (which == 1 and t.packed)
             remaining = None if is_padded else e.size(self.column_count) - column - vector * t.lanes
             e.vectorise(t.column_loop.index if t.column_loop else None, t.lanes, remaining)
-            shift = row * stride(access, t.row_loop) + vector * t.lanes * steps[which] + tap * stride(access, last)
-            return e.load(access, {}, e.size(shift), steps[which])
+            shift = vector * t.lanes * steps[which] + tap * stride(access, last)
+            return e.load(access, {}, self._shift(access, t.row_loop, rows[row], shift), steps[which])
 
         def products(sums: list[Val], taps: int) -> list[Val]:
             results = []
@@ -189,22 +262,23 @@ class _Contraction:
             taps = stop if unrolled else 1
             with e.b.loop(start, stop, taps, sums) as loop:
                 self._bind(last, loop.index)
+                prefetch()
                 loop.values = products(loop.values, taps)
             return loop.values
 
         return stretch
 
-    def _dot_products(self, rows: int, column: Any) -> Callable[[Any, Any, list[Val]], list[Val]]:
+    def _dot_products(self, rows: Sequence[Any], column: Any) -> Callable[[Any, Any, list[Val]], list[Val]]:
         e, t = self.e, self.tiling
         count = e.size(self.column_count)
         # Columns past the end repeat the last one.
         columns = [j if type(count) is int else e.b.smaller(j, count - 1 - column) for j in range(t.columns)]
 
-        def shift(access: Any, row: int, j: int) -> Any:
-            across: Integer = stride(access, t.column_loop)
-            return e.size(row * stride(access, t.row_loop)) + (0 if across == 0 else columns[j] * e.size(across))
-
-        shifts = [[shift(access, row, j) for access in self.operands] for row in range(rows) for j in range(t.columns)]
+        shifts = [
+            [self._shift(x, t.row_loop, i) + self._shift(x, t.column_loop, j) for x in self.operands]
+            for i in rows
+            for j in columns
+        ]
 
         def products(sums: list[Val]) -> list[Val]:
             pairs = ([e.load(access, {}, amount) for access, amount in zip(self.operands, pair)] for pair in shifts)

@@ -121,6 +121,19 @@ class Emitter:
         index = self.index(access.detail - offset, memo, by_lane=not is_shuffled(stride))
         return self.b.address(self.b.address(self._base(access.buffer, offset), kind, index), kind, shift)
 
+    def address(self, access: Expr) -> Val:
+        return self._locate(access, {}, 0, 0)
+
+    def prefetch(self, address: Val) -> None:
+        read, into_l2, data = (self.b.constant(number, "i32") for number in (0, 2, 1))
+        self.b.call("llvm.prefetch.p0", "", address, read, into_l2, data)
+
+    def free_vector_registers(self) -> None:
+        """Without this, LLVM keeps the constants of one loop in registers through the next, and spills its sums."""
+        prefix = {512: "zmm", 256: "ymm", 128: "xmm"}[self.target.vector_bits] if self.target.is_x86 else "v"
+        clobbers = ",".join(f"~{{{prefix}{number}}}" for number in range(self.target.registers))
+        self.b.emit(f'call void asm sideeffect "", "{clobbers}"()')
+
     def _span(self, stride: int) -> list[int | None]:
         """The point that each element stands for, in the memory that a strided vector covers."""
         span = [None if k % stride else k // abs(stride) for k in range(self.lanes * abs(stride))]

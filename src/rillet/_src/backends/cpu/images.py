@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rillet._src.backends.cpu import machine, timeline
+from rillet._src.backends.cpu import entry, machine, timeline
 from rillet._src.backends.cpu.target import Library
 from rillet._src.compiler.symbols import Formulas
 from rillet._src.core.cell import CACHE_LINE
@@ -61,6 +61,7 @@ class LinkedRoutine:
         self.routine, self.library = routine, library
         self.template = np.array(routine.words, np.int64)
         self.steps = np.array([at for at, _ in routine.kernels], np.intp)
+        self.costs = np.array(list(routine.labels), np.intp) + 3
         self.template[self.steps] = [library.address(name) for _, name in routine.kernels]
         self.sizes, self.offsets = (
             np.array(pairs, np.intp).reshape(-1, 2).T for pairs in (routine.sizes, routine.offsets)
@@ -68,13 +69,13 @@ class LinkedRoutine:
 
     def lay_out(self, sizes: Mapping[str, int]) -> Layout:
         routine, table = self.routine, self.template.copy()
-        values = routine.formulas.evaluate(sizes)
+        values = routine.formulas.evaluate({**sizes, "threads": entry.threads()})
         # An odd number of cache lines keeps bins of like size from competing for the same cache sets.
         lengths = [(-(-max([values[n] for n in numbers]) // CACHE_LINE) | 1) * CACHE_LINE for numbers in routine.bins]
         starts = list(itertools.accumulate(lengths, initial=0))
         table[self.sizes[0]] = np.array(values, np.int64)[self.sizes[1]]
         table[self.offsets[0]] += np.array(starts, np.int64)[self.offsets[1]]
-        table[machine.HEADER - 1] = routine.has_loop or table[self.steps + 3].sum() > _RELEASES_THE_GIL
+        table[machine.HEADER - 1] = routine.has_loop or table[self.costs].sum() > _RELEASES_THE_GIL
         if timeline.active:
             timeline.active.add_table(table, routine.labels)
         return Layout(table, starts[-1], values)

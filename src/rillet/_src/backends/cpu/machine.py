@@ -11,8 +11,12 @@ from typing import Any
 from rillet._src.backends.cpu.target import Target
 from rillet._src.backends.llvm.builder import Builder, Val, module
 
-END, JUMP, JUMP_UNLESS = range(3)  # `JUMP, target` and `JUMP_UNLESS, target, slot, offset`.
+# `JUMP, target` and `JUMP_UNLESS, target, slot, offset`. A chain starts as a kernel does, with blocks for items. Its
+# arguments are the most threads that it has scratch for, its number of windows, where its steps for most blocks and
+# for the last one start, and for each window a slot, an offset and how far that moves with the block and the thread.
+END, JUMP, JUMP_UNLESS, CHAIN = range(4)
 HEADER = 1  # Whether the call is long enough to release the GIL.
+_MOST_THREADS, _WINDOW_COUNT, _FULL_STEPS, _LAST_STEPS, _WINDOWS = range(4, 9)
 FAILED, NOT_CONTIGUOUS, _INTERRUPTED = 1, 2, 3
 
 PARALLEL_COST = 12_000  # Below this, waking another core costs more than it saves.
@@ -68,10 +72,6 @@ class _Function(Builder):
     def worker(self, pool: Val, number: Any) -> Val:
         return self.word(pool, number * _WORKER_WORDS + _WORKERS)
 
-    def run_kernel(self, step: Val, slots: Val, begin: Any, end: Val) -> Val:
-        status = self.call(self.get(step, 0, "ptr"), "i32", self.word(step, 4), slots, *self.alike(begin, end))
-        return status.to("zext", "i64")
-
     def pause(self, target: Target) -> None:
         if target.is_x86:
             self.call("llvm.x86.sse2.pause", "")
@@ -100,6 +100,30 @@ class _Function(Builder):
         return mode
 
 
+def _perform(f: _Function, target: Target) -> str:
+    """Does a range of a step's items. A chain's kernels may use the pool, if the chain itself does not."""
+    pool, step, slots, begin, end, me = f.arguments
+    with f.when(f.get(step).differs(CHAIN)):
+        f.leave(f.call(f.get(step, 0, "ptr"), "i32", f.word(step, 4), slots, begin, end).to("zext", "i64"))
+    count = f.get(step, _WINDOW_COUNT)
+    windows = f.stack("i64", count)
+    with f.loop(begin, end) as block:
+        with f.loop(0, count) as each:
+            slot, offset, per_block, per_thread = (f.get(step, each.index * 4 + (_WINDOWS + k)) for k in range(4))
+            f.store(
+                f.word(windows, each.index), f.get(slots, slot) + offset + block.index * per_block + me * per_thread
+            )
+        at = f.variable(f.get(step, (block.index + 1).equals(f.get(step, 2)).select(_LAST_STEPS, _FULL_STEPS)))
+        with f.forever() as done:
+            inner = f.word(step, f.get(at))
+            with f.when(f.get(inner).equals(END)):
+                f.jump(done)
+            with f.when(f.own("share", "i64", pool, inner, windows).differs(0)):
+                f.leave(f.constant(FAILED))
+            f.store(at, f.get(at) + f.get(inner, 1))
+    return f.finish(f.constant(0))
+
+
 def _claim(f: _Function, target: Target) -> str:
     """Does chunks until none is left: first its own share, so that a core keeps its data, then others'."""
     pool, me = f.arguments
@@ -111,7 +135,8 @@ def _claim(f: _Function, target: Target) -> str:
             chunk = f.update("add", f.worker(pool, owner), _NEXT, 1)
             with f.when(chunk >= (owner + 1) * chunks // team):
                 f.jump(done)
-            with f.when(f.run_kernel(step, slots, chunk * items // chunks, (chunk + 1) * items // chunks).differs(0)):
+            begin, end = chunk * items // chunks, (chunk + 1) * items // chunks
+            with f.when(f.own("perform", "i64", pool, step, slots, begin, end, me).differs(0)):
                 f.update("xchg", pool, _STATUS, FAILED)
     return f.finish()
 
@@ -154,10 +179,14 @@ def _share(f: _Function, target: Target) -> str:
     items, cost, threads = f.get(step, 2), f.get(step, 3), f.get(pool, THREADS)
     with f.when(items <= 0):
         f.leave(f.constant(0))
-    with f.when((cost < PARALLEL_COST) | (items < 2) | (threads < 2)):
-        f.leave(f.run_kernel(step, slots, 0, items))
+    is_chain = f.get(step).equals(CHAIN)
+    threads = is_chain.select(f.smaller(threads, f.get(step, _MOST_THREADS)), threads)
+    # A few long blocks that do not divide among the threads are better shared a kernel at a time.
+    is_uneven = is_chain & (items < threads * 4) & (items % threads).differs(0) & (cost > items * 16 * PARALLEL_COST)
+    with f.when((cost < PARALLEL_COST) | (items < 2) | (threads < 2) | is_uneven | f.observe(pool, _OWNED).differs(0)):
+        f.leave(f.own("perform", "i64", pool, step, slots, 0, items, 0))
     with f.when(f.update("xchg", pool, _OWNED, 1).differs(0)):
-        f.leave(f.run_kernel(step, slots, 0, items))
+        f.leave(f.own("perform", "i64", pool, step, slots, 0, items, 0))
     chunks = f.smaller(f.smaller(items, cost // _CHUNK_COST), threads * _CHUNKS_PER_THREAD)
     team = f.smaller(threads, chunks)
     with f.loop(f.get(pool, _STARTED) + 1, team, maybe_empty=True) as new:
@@ -263,6 +292,7 @@ def _enter(f: _Function, target: Target) -> str:
 def generate(target: Target) -> str:
     declarations: set[str] = set()
     signatures = [
+        (_perform, "i64", ["ptr"] * 3 + ["i64"] * 3),
         (_claim, "void", ["ptr", "i64"]),
         (_serve, "void", ["ptr"]),
         (_share, "i64", ["ptr"] * 3),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rillet._src.backends.cpu.emitter import is_shuffled
 from rillet._src.backends.cpu.loops import round_up, typical
@@ -12,6 +12,7 @@ from rillet._src.compiler.symbols import Integer, coefficient, extent, is_consta
 from rillet._src.core.specs import ceil_div, product
 
 _FITS_IN_CACHE = 32 * 1024
+_SHALLOW = 256  # The panels of longer sums come from the second cache, so wide ones cost more.
 
 
 @dataclass
@@ -32,6 +33,13 @@ class Tiling:
     @property
     def vectors(self) -> int:
         return self.columns // self.lanes
+
+    def with_loop(self, old: Loop, new: Loop | None) -> Tiling:
+        """For the same kernel with one loop shortened, or gone."""
+        most = 1 if new is None else new.extent if type(new.extent) is int else max(self.rows, self.columns)
+        if old == self.row_loop:
+            return replace(self, row_loop=new, rows=min(self.rows, most))
+        return replace(self, column_loop=new, columns=min(self.columns, most)) if old == self.column_loop else self
 
 
 def stride(access: Expr, loop: Loop | None) -> Integer:
@@ -104,13 +112,18 @@ def _along_columns(kernel: Kernel, lanes: int, accumulators: int, row: Loop | No
     assert kernel.reduction
     both_vary = all(stride(access, column) != 0 for access in kernel.reduction.operands)
     wanted = ceil_div(typical(column.extent), lanes) if column else 1
-    options = []
+    options, depth = [], product([typical(loop.extent) for loop in kernel.reduction.loops])
     for count in range(1, min(wanted, 8 if row is None else accumulators // (12 if both_vary else 4)) + 1):
-        most = min(accumulators * 2 // 3 // count, 8) if both_vary else min(accumulators // count, 12)
+        most = (
+            min(accumulators * 2 // 3 // count, 8)
+            if both_vary
+            else min((accumulators * 4 // 3 - 1) // count - 1, 14 if row and type(row.extent) is int else 12)
+        )
         rows = _best_rows(row.extent, most) if row else 1
         if rows * count + count + 1 <= accumulators * 4 // 3 or count == 1:
             # Each load feeds `rows` or `count` products, and it takes eight sums at once to hide their latency.
-            speed = min(1.0, rows * count / 8) * rows * count / (rows * count + 0.25 * (rows + count))
+            loads = 0.25 * rows + (0.25 if depth <= _SHALLOW else 0.6) * count
+            speed = min(1.0, rows * count / 8) * rows * count / (rows * count + loads)
             speed *= _filled(wanted, count) * (_filled(row.extent, rows) if row and type(row.extent) is int else 1)
             options.append((speed, count, rows))
     _, count, rows = max(options)

@@ -74,7 +74,10 @@ def _spread(parts: Value, geometry: Geometry, out: Spec) -> Value:
     covered = geometry.window == geometry.strides and all(
         size == count * stride for size, count, stride in zip(shape[1:], geometry.output, geometry.strides)
     )
-    whole = Assembled(shape, parts.dtype, [piece], None if covered else values.filled(shape, 0, parts.dtype))
+    whole: Value = Assembled(shape, parts.dtype, [piece], values.filled(shape, 0, parts.dtype))
+    if covered:
+        order = [0, *(axis for i in range(1, axes + 1) for axis in (i, i + axes)), 2 * axes + 1]
+        whole = values.reshaped(values.transposed(parts, order), shape)
     return as_output(unpadded(whole, geometry.before, geometry), geometry, out)
 
 
@@ -124,7 +127,12 @@ def _max_pool_grad(out: Spec, input: Operand, output: Operand, grad: Operand, **
         inside = values.of_index(
             [*geometry.output, 1, *geometry.window], partial(_is_inside, geometry), dtypes.bool_, geometry.input
         )
-    winners = first_position(windows, axes, _pooled(windows, geometry, "Maximum"), inside)
+    pool = getattr(output, "source", None)
+    is_own = (
+        pool and pool.op.name in ("MaxPool", "MaxPool3D") and pool.inputs[0] is input and pool.attrs.keywords == attrs
+    )
+    largest = channels_last(output.native, geometry) if is_own else _pooled(windows, geometry, "Maximum")
+    winners = first_position(windows, axes, largest, inside)
     taps = values.of_index([*geometry.window, 1], lambda index: values.flatten(index, geometry.window), winners.dtype)
 
     def routed(winner: Expr, tap: Expr, g: Expr) -> Expr:
