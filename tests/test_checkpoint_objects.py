@@ -109,28 +109,26 @@ def test_objects_attached_later_get_their_values(tmp_path):
     assert root.layers == alias and root.layers is alias
 
 
-class Optimizer(tf.Module):
-    def __init__(self):
-        self._self_slots = {}
+def test_iterators_and_generators_go_on(tmp_path):
+    def fresh():
+        return tf.train.Checkpoint(data=iter(tf.data.Dataset.range(9)), random=tf.random.Generator.from_seed(1))
 
-    def add(self, variable, value):
-        self._self_slots[variable.ref()] = tf.Variable(value)
-        self._resume_restores()
+    def draw(checkpoint):
+        return int(next(checkpoint.data)), float(checkpoint.random.normal([]))
 
-    def get_slot_names(self):
-        return ["momentum"]
-
-    def get_slot(self, variable, name):
-        return self._self_slots.get(variable.ref())
+    first, second = fresh(), fresh()
+    draw(first)
+    second.restore(first.save(tmp_path / "ckpt")).assert_consumed()
+    assert draw(second) == draw(first)
 
 
 def test_slots(tensorflow, tmp_path):
     theirs, optimizer = tensorflow.Variable(1.0), tensorflow.compat.v1.train.MomentumOptimizer(0.1, 0.9)
     optimizer.apply_gradients([(tensorflow.constant(3.0), theirs)])
     path = tensorflow.train.Checkpoint(v=theirs, optimizer=optimizer).save(str(tmp_path / "theirs"))
-    checkpoint = tf.train.Checkpoint(v=tf.Variable(0.0), optimizer=Optimizer())
+    checkpoint = tf.train.Checkpoint(v=tf.Variable(0.0), optimizer=tf.compat.v1.train.MomentumOptimizer(0.1, 1.0))
     status = checkpoint.restore(path)
-    checkpoint.optimizer.add(checkpoint.v, 0.0)
+    checkpoint.optimizer.apply_gradients([(tf.constant(0.0), checkpoint.v)])
     status.assert_consumed()
     slot = checkpoint.optimizer.get_slot(checkpoint.v, "momentum")
     assert slot.numpy() == 3

@@ -3,7 +3,9 @@
 import collections
 import json
 import os
+import runpy
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -237,7 +239,7 @@ def test_refusals_leave_nothing(tmp_path):
     with pytest.raises(ValueError, match="flat"):
         save(lambda x: x, signatures=tf.function(lambda: [[tf.ones(())]], []))
     with pytest.raises(tf.errors.UnimplementedError, match=r"gradient of .* unknown rank"):
-        save(lambda x: tf.gradients(tf.math.cumprod(x), x)[0])
+        save(lambda x: tf.gradients(x * x[0], x)[0])
     with pytest.raises(tf.errors.UnimplementedError, match="PyFunc"):
         save(lambda x: tf.numpy_function(np.sin, [x], tf.float32))
     with pytest.raises(ValueError, match="trackable"):
@@ -365,3 +367,26 @@ def test_an_eager_saver_and_write_graph(tensorflow, tmp_path):
         assert session.run(tensorflow.import_graph_def(graph_def, return_elements=["y:0"]))[0] == pytest.approx(
             np.tanh(0.5)
         )
+
+
+def test_the_example_fine_tunes_and_resumes(tensorflow, tmp_path):
+    example, answers = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "fine_tune.py")), []
+    for _ in range(2):  # The second run goes on from step 500, with Adam's state.
+        example["main"](str(tmp_path))
+        answers.append(serve(tensorflow, tmp_path / "tuned", {"x": example["X"]})["output_0"])
+    np.testing.assert_allclose(answers[0], np.sin(example["X"] + 1), atol=0.1)
+    np.testing.assert_array_equal(*answers)
+
+
+def test_slots_become_ordinary_variables(tensorflow, tmp_path):
+    def trained(steps):
+        root = tf.train.Checkpoint(w=tf.Variable(1.0), optimizer=tf.compat.v1.train.MomentumOptimizer(0.1, 0.5))
+        for _ in range(steps):
+            root.optimizer.apply_gradients([(tf.constant(2.0), root.w)])
+        return root
+
+    tf.saved_model.save(trained(2), tmp_path)
+    assert tensorflow.saved_model.load(str(tmp_path)).optimizer._slot_momentum_0.numpy() == 3
+    resumed = trained(1)
+    resumed.restore(tmp_path)
+    assert resumed.optimizer.get_slot(resumed.w, "momentum").numpy() == 3

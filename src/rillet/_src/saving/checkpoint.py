@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,7 +59,10 @@ def describe(graph: views.ObjectGraph, keys: Mapping[int, Mapping[str, str]]) ->
             parents[child].append(number)
         for original, name, slot in graph.slots.get(number, ()):
             proto.slot_variables.add(original_variable_node_id=original, slot_name=name, slot_variable_node_id=slot)
-        for name, key in keys.get(number, {}).items():
+        named = keys.get(number, {})
+        if named and hasattr(node, "_create_resource"):
+            named = {group_name(named): key_of(graph, number, group_name(named))}
+        for name, key in named.items():
             full_name = node.name.partition(":")[0] if isinstance(node, Variable) else ""
             proto.attributes.add(name=name, full_name=full_name, checkpoint_key=key)
     for number in (pending := [*keys, *graph.slots]):
@@ -68,6 +71,11 @@ def describe(graph: views.ObjectGraph, keys: Mapping[int, Mapping[str, str]]) ->
             flag.value = True
             pending += parents[number]
     return stored.SerializeToString()
+
+
+def group_name(names: Iterable[str]) -> str:
+    """A resource's tensors are one attribute, such as `table`. TensorFlow can save only that form again."""
+    return os.path.commonprefix(list(names)).removesuffix("-")  # noqa: RUF071
 
 
 def link(proto: Any, children: Mapping[str, int]) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from rillet._src.codecs import protos, tensors
 from rillet._src.core import dtypes
 from rillet._src.core.context import runtime, using
 from rillet._src.core.lifting import inside_function
+from rillet._src.core.logs import get_logger
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.trackable import DictWrapper, ListWrapper, source_of
 from rillet._src.core.type_specs import TensorSpec
@@ -144,24 +144,33 @@ class Export:
         elif _is_resource(node):
             proto.resource.SetInParent()
             if number in self.keys:
-                self._write_savers(proto.saveable_objects[".TENSORS"], number)
+                self._write_savers(proto.saveable_objects, number)
         else:
             kind = node._object_identifier if isinstance(node, ListWrapper | DictWrapper | Signatures) else None
             kind = "trackable_tuple_wrapper" if isinstance(source_of(node), tuple) else kind
             proto.user_object.identifier = kind or "_generic_user_object"
             proto.user_object.version.producer = proto.user_object.version.min_consumer = 1
 
-    def _write_savers(self, proto: Any, number: int) -> None:
+    def _write_savers(self, saveables: Any, number: int) -> None:
         resource, keys = self.graph.nodes[number], self.keys[number]
-        specs = {name: TensorSpec(None, self.state[keys[name]].dtype, name) for name in sorted(keys)}
+        ordered, group, text = sorted(keys), checkpoint.group_name(keys), TensorSpec((), dtypes.string)
+        specs = [TensorSpec(None, self.state[keys[name]].dtype) for name in ordered]
 
-        def serialize() -> list[Any]:
+        def values() -> list[Any]:
             found = resource._serialize_to_tensors()
-            return [found[name] for name in specs]
+            return [found[name] for name in ordered]
 
-        saver = _restored(trace(serialize, [], "serialize"), (), specs)
-        restorer = _procedure(lambda *saved: resource._restore_from_tensors(dict(zip(specs, saved))), "restore", specs)
-        self.serving.savers[number] = saver.concrete_functions[0].function, restorer.concrete_functions[0].function
+        def records(key: Any) -> list[Any]:
+            suffixes = [views.escaped(name.removeprefix(group)) for name in ordered]
+            return [x for suffix, value in zip(suffixes, values()) for x in (key + suffix, "", value)]
+
+        outputs = [{"name": text, "slice_spec": text, "tensor": spec} for spec in specs]
+        saver = _restored(trace(records, [text.input_spec()], "serialize"), (text,), outputs)
+        restorer = _procedure(
+            lambda *saved: resource._restore_from_tensors(dict(zip(ordered, saved))), "restore", specs
+        )
+        self.serving.savers[number] = trace(values, [], "serialize"), restorer.concrete_functions[0].function
+        proto = saveables[group]
         proto.save_function, proto.restore_function = len(self.saved.nodes), len(self.saved.nodes) + 1
         for node, function in zip([self.saved.nodes.add() for _ in range(2)], (saver, restorer)):
             self._write_function(node.function, function, self.graph.paths[number])
@@ -176,7 +185,7 @@ class Export:
             try:
                 proto.concrete_functions.append(self._write_concrete(concrete, parameters))
             except structures.UnsavableError as error:
-                logging.getLogger("tensorflow").warning("A trace of `%s` is left out of the save: %s", path, error)
+                get_logger().warning("A trace of `%s` is left out of the save: %s", path, error)
 
     def _write_bare(self, proto: Any, concrete: ConcreteFunction) -> None:
         proto.concrete_function_name = self._write_concrete(concrete)
@@ -252,7 +261,9 @@ def _identity(tensor: Any) -> int:
 
 
 def _restored(function: Function, args: tuple[Any, ...], outputs: Any) -> RestoredFunction:
-    parameters = inspect.signature((lambda restored_tensors: None) if args else lambda: None)
+    parameters = inspect.Signature(
+        [inspect.Parameter(f"tensor_{i}", inspect.Parameter.POSITIONAL_OR_KEYWORD) for i in range(len(args))]
+    )
     restored = RestoredFunction(
         function.name, [ConcreteFunction(function, (args, {}), outputs, parameters)], parameters
     )
@@ -260,12 +271,12 @@ def _restored(function: Function, args: tuple[Any, ...], outputs: Any) -> Restor
     return restored
 
 
-def _procedure(run: Callable[..., Any], name: str, specs: Mapping[str, TensorSpec] | None = None) -> RestoredFunction:
+def _procedure(run: Callable[..., Any], name: str, specs: Sequence[TensorSpec] = ()) -> RestoredFunction:
     """A function that is called for its effects. It returns a number, which a session's other nodes can wait for."""
 
     def flat(*inputs: Tensor) -> list[Tensor]:
         run(*inputs)
         return [basic.constant(1)]
 
-    function = trace(flat, [spec.input_spec() for spec in (specs or {}).values()], name)
-    return _restored(function, (specs,) if specs else (), TensorSpec((), dtypes.int32))
+    function = trace(flat, [spec.input_spec() for spec in specs], name)
+    return _restored(function, tuple(specs), TensorSpec((), dtypes.int32))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import numbers
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from rillet._src import files, version
 from rillet._src.codecs import protos
 from rillet._src.core.context import executing_eagerly
+from rillet._src.core.logs import get_logger
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.importer import PRODUCER
 from rillet._src.graph.nodes import Operation, SymbolicTensor
@@ -29,7 +29,7 @@ def fill_meta_graph(meta_graph: Any, graph: Graph, writer: PortableWriter, keys:
             if (found := _collected(item)) is not None:
                 getattr(meta_graph.collection_def[key], found[0]).value.append(found[1])
             elif key != "saveable_objects":
-                logging.getLogger("tensorflow").warning("The collection %r is saved without %r.", key, item)
+                get_logger().warning("The collection %r is saved without %r.", key, item)
     meta_graph.graph_def.versions.producer = PRODUCER
     for node in graph.nodes:
         writer.write_node(meta_graph.graph_def.node.add(), node)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 import weakref
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from rillet._src.codecs.checkpoints import OBJECT_GRAPH_KEY, CheckpointReader
 from rillet._src.core import dtypes
 from rillet._src.core.context import runtime, using
 from rillet._src.core.errors import InvalidArgumentError
+from rillet._src.core.logs import get_logger
 from rillet._src.core.tensor import EagerTensor
 from rillet._src.core.trackable import source_of
 from rillet._src.core.waiting import WAITING, DictStandIn, ListStandIn, StandIn, Waiting
@@ -124,7 +124,7 @@ class Restoration:
 
     def __del__(self) -> None:
         if self.unused and not self.is_quiet:
-            logging.getLogger("tensorflow").warning(
+            get_logger().warning(
                 "Values in %s were never restored: %s. Call `expect_partial()` on the status if that is intended.",
                 self.reader.prefix,
                 _listed(list(self.unused)),
