@@ -56,6 +56,7 @@ class Record:
     calls: list
     bad: list = field(default_factory=list)  # Calls that must be refused.
     gradient: bool = True  # Check against finite differences, on each call with small, finite float inputs.
+    order: int = 2  # To which order. Give the reason where it is 1.
     tolerance: float = 1.0  # A multiple of the dtype's usual one. Give the reason where it is not 1.
     run: object = None
 
@@ -264,6 +265,27 @@ def _check_gradient(record, call, compiled):
         assert abs(slope - difference) <= limit * max(1.0, np.abs(gradient).sum()), (
             f"input {source}: {slope} != {difference}"
         )
+    if compiled and precise and record.order > 1:
+        _check_curvature(gradients, arrays, list(found), step)
     if compiled:
         got = _traced(lambda tensors: [g for g in gradients(tensors) if g is not None], arrays, _unknown_sizes)
         _assert_all_close(got, list(found.values()), 10 * record.tolerance)
+
+
+def _check_curvature(gradients, arrays, sources, step):
+    """The gradient of the slope along one direction, against the change of the gradient along it."""
+    directions = {i: floats(*arrays[i].shape, dtype=arrays[i].dtype, low=-1.0, high=1.0, seed=9 + i) for i in sources}
+
+    def at(amount):
+        tensors = [rillet.constant(a + amount * directions[i] if i in sources else a) for i, a in enumerate(arrays)]
+        return tensors, lambda: [rillet.convert_to_tensor(g) for g in gradients(tensors) if g is not None]
+
+    tensors, first = at(0)
+    with rillet.GradientTape() as tape:
+        tape.watch(tensors)
+        slopes = first()
+    second = tape.gradient(slopes, [tensors[i] for i in sources], list(directions.values()), "zero")
+    for source, got, after, before in zip(sources, second, at(step)[1](), at(-step)[1]()):
+        wanted = (np.asarray(after) - np.asarray(before)) / (2 * step)
+        limit = 1e-4 * max(1.0, np.abs(wanted).max())
+        np.testing.assert_allclose(rillet.convert_to_tensor(got), wanted, atol=limit, err_msg=f"second, input {source}")

@@ -219,7 +219,7 @@ class Specialiser(Context):
             return (control.RULES.get(op.name) or state.RULES[op.name])(self, op, inputs, attrs)
         if op.stateful or op.holds_objects:
             raise UnsupportedError
-        is_list = op.name.startswith("TensorList")
+        is_list = op.name.startswith("TensorList") or op.name in ("_AddVariants", "_ZerosLikeVariant")
         is_constant = not is_list and all(slot.when is When.CONSTANT for slot in inputs)
         is_numeric = all(dtype in self.native_dtypes for dtype in attrs.input_dtypes + attrs.output_dtypes)
         if not ((op.name in LOWERINGS and (is_numeric or is_list)) or op.name in size_values.SHAPE_OPS):

@@ -13,7 +13,8 @@ from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import invalid
 from rillet._src.core.extras import require
 from rillet._src.core.op import composite, kernel
-from rillet._src.core.specs import Array, Shape, Spec, merge_shapes, smaller
+from rillet._src.core.shapes import NotStaticError
+from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, merge_shapes, smaller
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import (
     arithmetic,
@@ -153,10 +154,10 @@ def _shorter_side(x: Tensor) -> Any:
 def _qr_gradient(grad: list[Tensor], output: list[Tensor], input: Tensor, *, full_matrices: bool) -> Tensor:
     (of_q, of_r), (q, r) = grad, output
     rows, columns = input.spec.shape[-2:]
-    if full_matrices and not rows <= columns:
-        raise NotImplementedError(
-            "Qr has no gradient with `full_matrices`, unless the matrices are known not to be tall."
-        )
+    if full_matrices and (rows is UNKNOWN or columns is UNKNOWN):
+        raise NotStaticError("Whether the matrices are tall is known only when the graph runs.")
+    if full_matrices and rows > columns:
+        raise NotImplementedError(f"Qr has no gradient with `full_matrices` for tall matrices, such as {input.shape}.")
     # The leading columns fix `q`. In a wide matrix, the others only pass through it.
     size = _shorter_side(input)
     extra = shaping.size_along(input, -1) - size

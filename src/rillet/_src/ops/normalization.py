@@ -233,8 +233,8 @@ def moments(
     x = convert_to_tensor(x)
     wide = _widened(x)
     mean = reductions.reduce_mean(wide, axes, keepdims=True)
-    # The variance is least at the mean, so the gradient through the mean is zero and need not be computed.
-    variance = reductions.reduce_mean(arithmetic.square(wide - basic.stop_gradient(mean)), axes, keepdims=keepdims)
+    # TensorFlow stops the gradient at the mean, which leaves the first derivative right but not the second.
+    variance = reductions.reduce_mean(arithmetic.square(wide - mean), axes, keepdims=keepdims)
     if not keepdims:
         mean = shaping.reshape(mean, shaping.shape(variance))
     return casting.cast(mean, x.dtype), casting.cast(variance, x.dtype)

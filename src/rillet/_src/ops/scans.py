@@ -54,15 +54,18 @@ def _cumsum_gradient(
 
 @cumprod_op.gradient
 def _cumprod_gradient(grad: Tensor, y: Tensor, x: Tensor, axis: Tensor, *, exclusive: bool, reverse: bool) -> Tensor:
-    # Dividing a product by one factor leaves the others, unless it is zero. Of the zeros only the first matters,
-    # and it takes the products again without itself.
+    # Dividing a product by one factor leaves the others, unless it is zero. Then the products are taken again without
+    # it. The first zero matters to the gradient, and the second to the gradient of that.
     def later_sum(products: Tensor) -> Tensor:
         return cumsum(grad * casting.conj(products), axis, exclusive, not reverse)
 
     is_zero = logic.equal(x, 0)
-    is_first_zero = is_zero & logic.equal(cumsum(casting.cast(is_zero, dtypes.int32), axis, reverse=reverse), 1)
-    without_it = cumprod(logic.select(is_first_zero, 1, x), axis, exclusive, reverse)
-    return logic.select(is_first_zero, later_sum(without_it), later_sum(y) / casting.conj(logic.select(is_zero, 1, x)))
+    zeros_so_far = cumsum(casting.cast(is_zero, dtypes.int32), axis, reverse=reverse)
+    result = later_sum(y) / casting.conj(logic.select(is_zero, 1, x))
+    for count in 1, 2:
+        chosen = is_zero & logic.equal(zeros_so_far, count)
+        result = logic.select(chosen, later_sum(cumprod(logic.select(chosen, 1, x), axis, exclusive, reverse)), result)
+    return result
 
 
 @cumulative_logsumexp_op.gradient

@@ -250,3 +250,23 @@ def _stack(out: Spec, handle: Operand, element_shape: Operand, *, element_dtype:
 def _length(out: Spec, handle: Operand) -> Value:
     length = handle.native.length
     return values.of_index((), lambda index: length, dtypes.int32, [length])
+
+
+@lowers("_ZerosLikeVariant")
+def _zeros_like_list(out: Spec, handle: Operand) -> DenseList:
+    dense = handle.native
+    return dense._replace(stacked=dense.stacked and values.filled(dense.stacked.shape, 0, dense.dtype))
+
+
+@lowers("_AddVariants")
+def _add_lists(out: Spec, x: Operand, y: Operand) -> DenseList:
+    first, second = x.native, y.native
+    if first.dtype is not second.dtype or not values.same_shape([first.length], [second.length]):
+        raise UnsupportedError
+    if first.stacked is None or second.stacked is None:
+        return second if first.stacked is None else first
+    if not values.same_shape(first.stacked.shape, second.stacked.shape):
+        raise UnsupportedError
+    left, right = values.widened(first.stacked), values.widened(second.stacked)
+    total = values.pointwise(left.shape, left.dtype, lambda a, b: apply("AddV2", a, b), left, right)
+    return first._replace(stacked=values.converted(total, first.dtype))
