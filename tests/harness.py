@@ -18,6 +18,18 @@ TOLERANCES = {
     "complex128": 1e-10,
 }
 
+FIRST_ORDER_ONLY = {
+    # Their gradients take the labels to sum to one, which a step along the labels undoes.
+    *[
+        "SoftmaxCrossEntropyWithLogits",
+        "nn.softmax_cross_entropy_with_logits",
+        "second derivative of the cross entropy",
+    ],
+    # These refuse a second derivative.
+    *["Dilation2D", "nn.erosion2d", "FractionalMaxPool", "nn.fractional_max_pool", "Igamma", "Igammac"],
+    *["states of BlockLSTM", "states of BlockLSTMV2", "nn.ctc_loss", "compat.v1.nn.ctc_loss"],
+}
+
 
 class Call:
     """Arguments for one call. NumPy arrays, also in lists, become tensors; all else is passed as it is.
@@ -56,7 +68,6 @@ class Record:
     calls: list
     bad: list = field(default_factory=list)  # Calls that must be refused.
     gradient: bool = True  # Check against finite differences, on each call with small, finite float inputs.
-    order: int = 2  # To which order. Give the reason where it is 1.
     tolerance: float = 1.0  # A multiple of the dtype's usual one. Give the reason where it is not 1.
     run: object = None
 
@@ -265,7 +276,7 @@ def _check_gradient(record, call, compiled):
         assert abs(slope - difference) <= limit * max(1.0, np.abs(gradient).sum()), (
             f"input {source}: {slope} != {difference}"
         )
-    if compiled and precise and record.order > 1:
+    if compiled and precise and record.name not in FIRST_ORDER_ONLY:
         _check_curvature(gradients, arrays, list(found), step)
     if compiled:
         got = _traced(lambda tensors: [g for g in gradients(tensors) if g is not None], arrays, _unknown_sizes)

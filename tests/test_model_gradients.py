@@ -16,8 +16,13 @@ def loss_and_gradients(tf, model, inputs):
 
 
 @pytest.mark.parametrize("name", ["basic-pitch", "icu-thai-lstm", "tfnet-mlp"])
-def test_fine_tuning(name, shared, tensorflow, tmp_path):
-    pytest.importorskip("tf_keras", reason="TensorFlow needs it to load the optimizers of Keras 2")
+def test_fine_tuning(name, shared, tensorflow, tmp_path, monkeypatch):
+    def add_slot(self, var, slot_name):
+        return tensorflow.Variable(tensorflow.zeros_like(var))
+
+    # Without `tf_keras`, TensorFlow cannot load the optimizers of Keras 2.
+    trackable = tensorflow.__internal__.tracking.AutoTrackable
+    monkeypatch.setattr(trackable, "add_slot", add_slot, raising=False)
     folder = shared / "models" / name
     inputs, model = dict(np.load(folder / "inputs.npz")), rillet.saved_model.load(folder / "model")
     _, theirs, wanted = loss_and_gradients(tensorflow, tensorflow.saved_model.load(str(folder / "model")), inputs)
@@ -31,6 +36,7 @@ def test_fine_tuning(name, shared, tensorflow, tmp_path):
             weight.assign_sub(gradient * (1e-3 / largest))
         loss, _, gradients = loss_and_gradients(rillet, model, inputs)
     assert loss < first
+    monkeypatch.undo()
     rillet.saved_model.save(model, tmp_path, signatures=model.signatures)
     reloaded = tensorflow.saved_model.load(str(tmp_path))
     outputs = reloaded.signatures["serving_default"](**inputs)

@@ -73,7 +73,11 @@ def generate(seed, tf):
     """The lines of a program and its arrays. TensorFlow tells which lines are valid."""
     chance, numbers = random.Random(seed), np.random.default_rng(seed)
     sizes, dtype = [chance.choice([1, 2, 3, 4, 5, 9, 17]) for _ in range(3)], chance.choice(["float32", "float64"])
-    shapes = [sizes[chance.randrange(2) :], [chance.choice([1, size]) for size in sizes[1:]], sizes[chance.randint(1, 2) :]]
+    shapes = [
+        sizes[chance.randrange(2) :],
+        [chance.choice([1, size]) for size in sizes[1:]],
+        sizes[chance.randint(1, 2) :],
+    ]
     arrays = [numbers.uniform(-1.5, 1.5, shape).astype(dtype) for shape in shapes]
     values, lines, count = {"v0": tf.constant(arrays[1]), "v1": tf.constant(arrays[0])}, [], chance.randrange(4)
     w, length = tf.Variable(arrays[2]), chance.randint(4, 12)
