@@ -30,3 +30,12 @@ def shared():
     if not folder.is_dir():
         pytest.skip("there is no ../shared folder with real models")
     return folder
+
+
+@pytest.fixture(scope="module")
+def cloud():
+    """Serves `gs://bucket/` on loopback."""
+    import cloud
+
+    with pytest.MonkeyPatch.context() as patch, cloud.serving(patch) as proxy:
+        yield proxy
