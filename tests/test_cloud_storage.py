@@ -40,7 +40,12 @@ def write(path, data, mode="wb"):
 def test_names(path):
     assert gcs.split_object("gs://bucket/path/to/object") == ("bucket", "path/to/object")
     assert gcs.split_object("gs://bucket/", needs_object=False) == ("bucket", "")
-    for bad, needs_object in ("bucket/object", False), ("gs://bucket", False), ("gs://bucket/", True), ("gs:///a", True):
+    for bad, needs_object in (
+        ("bucket/object", False),
+        ("gs://bucket", False),
+        ("gs://bucket/", True),
+        ("gs:///a", True),
+    ):
         with pytest.raises(errors.InvalidArgumentError):
             gcs.split_object(bad, needs_object)
     write(f"{path}/SubDir/inner", "")

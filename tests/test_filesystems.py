@@ -34,7 +34,7 @@ class Minimal(runtime.Filesystem):
     """Only the six basic operations, on local files, so that everything else is a fallback."""
 
     def open(self, path, mode):
-        return Bare(open(path.partition("://")[2], f"{mode}b", buffering=0))  # noqa: SIM115
+        return Bare(open(path.partition("://")[2], f"{mode}b", buffering=0))
 
     def stat(self, path):
         path = path.partition("://")[2]
@@ -253,7 +253,7 @@ def test_a_missing_parent(at):
 
 
 def test_only_glob_reads_patterns(ours):
-    for name in ["*", "[f]", "?", "a b#1?generation=2%2F{}", "é::x"]:
+    for name in ["*", "[f]", "?", "a b#1?generation=2%2F{}", "é:x"]:
         assert not gfile.exists(ours / name)
         ours.write(name, name)
         gfile.copy(ours / name, ours / f"{name}*")

@@ -1,4 +1,5 @@
 """What TensorFlow keeps under `experimental`."""
 
 from rillet._src.data.iterators import Optional
+from rillet._src.files.schemes import register_filesystem_plugin
 from rillet.experimental import dlpack

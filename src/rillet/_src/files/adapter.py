@@ -88,7 +88,7 @@ class FsspecFilesystem(Filesystem):
         self._call("mkdir", path, create_parents=False)
 
     def delete_file(self, path: str) -> None:
-        if self._is_tree(path):
+        if self.stat(path).is_directory and not self._call("info", path).get("islink"):
             raise failure(errno.EISDIR, path)
         self._call("rm_file", path)
 
@@ -96,6 +96,3 @@ class FsspecFilesystem(Filesystem):
         if self.children(path):
             raise failure(errno.ENOTEMPTY, path)
         self._call("rmdir", path)
-
-    def _is_tree(self, path: str) -> bool:
-        return self.stat(path).is_directory and not self._call("info", path).get("islink")

@@ -152,8 +152,14 @@ def open_binary(path: Any, mode: str = "r") -> Any:
 
 
 def read_bytes(path: Any) -> bytes:
-    with reporting(as_path(path)), open_binary(path) as file:
-        return file.read()
+    def read() -> bytes:
+        with reporting(as_path(path)), open_binary(path) as file:
+            return file.read()
+
+    try:
+        return read()
+    except errors.AbortedError:  # It was replaced just then, as a file that is polled may be.
+        return read()
 
 
 def write_bytes(path: Any, data: bytes) -> None:

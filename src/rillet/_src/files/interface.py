@@ -131,12 +131,12 @@ class Filesystem:
         failures: list[tuple[bool, Any]] = []
 
         def remove(entry: str) -> None:
-            is_tree = True
+            is_tree = False
             try:
-                is_tree = self._is_tree(entry)
-                for name in self.children(entry) if is_tree else ():
-                    remove(join(entry, name.rstrip("/")))
-                (self.delete_dir if is_tree else self.delete_file)(entry)
+                if is_tree := not self._unlink(entry):
+                    for name in self.names_in(entry):
+                        remove(join(entry, name))
+                    self.delete_dir(entry)
             except errors.OpError as error:
                 # A directory that exists only through its contents goes with them.
                 if not isinstance(error, errors.NotFoundError) or (entry == path and not started):
@@ -200,8 +200,15 @@ class Filesystem:
         except MISSING:
             return None
 
-    def _is_tree(self, path: str) -> bool:
-        return self.is_directory(path)
+    def _unlink(self, path: str) -> bool:
+        """Removes a file or a link, and says whether it was one. Only trying tells a link from its directory."""
+        try:
+            self.delete_file(path)
+        except errors.OpError:
+            if not self.is_directory(path):
+                raise
+            return False
+        return True
 
     def _map(self, path: str) -> memoryview:
         return memoryview(self.read(path, 0, self.size(path)))

@@ -35,7 +35,7 @@ class LocalFilesystem(Filesystem):
         os.mkdir(path)
 
     def delete_file(self, path: str) -> None:
-        if self._is_tree(path):
+        if os.path.isdir(path) and not os.path.islink(path):
             raise failure(errno.EISDIR, path)
         os.unlink(path)
 
@@ -109,9 +109,6 @@ class LocalFilesystem(Filesystem):
                 with suppress(OSError):
                     os.unlink(temporary)
                 raise
-
-    def _is_tree(self, path: str) -> bool:
-        return os.path.isdir(path) and not os.path.islink(path)
 
     def _map(self, path: str) -> memoryview:
         with reporting(path), open(path, "rb") as file:

@@ -88,9 +88,6 @@ class ObjectStore(Filesystem):
             self._check_writable(target)
             self._copy(path, target)
 
-    def _is_tree(self, path: str) -> bool:
-        return self.stat(path).is_directory
-
     def _move_file(self, path: str, target: str) -> None:
         self._copy(path, target)
         self._delete(path)
