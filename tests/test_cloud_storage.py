@@ -175,3 +175,57 @@ def test_a_checkpoint_is_old_or_new_whenever_the_network_goes(cloud, path):
         if not hit:
             break
     assert 1 < after < 990
+
+
+def scaler(factor, asset):
+    module = tf.Module()
+    module.factor, module.asset = tf.Variable(factor), tf.saved_model.Asset(asset)
+    module.run = tf.function(lambda x: (x * module.factor, tf.io.read_file(module.asset)))
+    module.run.get_concrete_function(tf.TensorSpec([]))
+    return module
+
+
+def answer_of(folder):
+    return [each.numpy() for each in tf.saved_model.load(folder).run(tf.constant(1.0))]
+
+
+@pytest.mark.parametrize("start", ["gs://bucket/", "ram://"])
+def test_saved_models(start, store):
+    root = start + uuid.uuid4().hex
+    for factor, words in (2.0, b"first"), (3.0, b"second"):
+        write(f"{root}/words.txt", words)
+        tf.saved_model.save(scaler(factor, f"{root}/words.txt"), f"{root}/model[1]")
+        assert answer_of(f"{root}/model[1]") == [factor, words]
+    assert not any(name.startswith(".") for name in gfile.listdir(f"{root}/model[1]"))
+
+
+@pytest.mark.parametrize("after", [1, 6, 12])
+def test_a_model_is_old_or_new_when_the_network_goes(after, cloud, path):
+    write(f"{path}/words.txt", b"old")
+    tf.saved_model.save(scaler(2.0, f"{path}/words.txt"), f"{path}/model")
+    write(f"{path}/words.txt", b"new")
+    with cloud.failing(503, "POST", after=after), pytest.raises(errors.UnavailableError):
+        tf.saved_model.save(scaler(3.0, f"{path}/words.txt"), f"{path}/model")
+    assert answer_of(f"{path}/model") in ([2.0, b"old"], [3.0, b"new"])
+
+
+@pytest.mark.parametrize("start", ["gs://bucket/", "ram://"])
+def test_records_and_summaries(start, store):
+    root = start + uuid.uuid4().hex
+    with tf.io.TFRecordWriter(f"{root}/records", "GZIP") as writer:
+        writer.write(DATA)
+        writer.write(b"")
+    assert [each.numpy() for each in tf.data.TFRecordDataset(f"{root}/records", "GZIP")] == [DATA, b""]
+    writer = tf.summary.create_file_writer(f"{root}/logs")
+    for step in range(2):
+        with writer.as_default():
+            tf.summary.scalar("loss", 0.5, step=step)
+        writer.flush()
+        assert len(list(tf.data.TFRecordDataset(gfile.glob(f"{root}/logs/*")))) == step + 2
+    writer.close()
+
+
+def test_a_dataset_does_not_take_a_failure_for_the_end(cloud, path):
+    write(path, "line\n" * 100)
+    with cloud.failing("end early", "/download/"), pytest.raises(errors.DataLossError):
+        list(tf.data.TextLineDataset(path))

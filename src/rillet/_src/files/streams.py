@@ -9,13 +9,24 @@ import os
 import sys
 import weakref
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import IO, Any
 
 from rillet._src.core import errors
 from rillet._src.files.failures import reporting
 
 
-class RangeReader(io.RawIOBase):
+class _Raw(io.RawIOBase):
+    def _take(self, count: int) -> Any:
+        raise NotImplementedError
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._take(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+class RangeReader(_Raw):
     """Reads through `fetch(start, stop)`, which gets only ranges within `size()` and returns all of them."""
 
     def __init__(self, size: Callable[[], int], fetch: Callable[[int, int], Any]) -> None:
@@ -39,11 +50,6 @@ class RangeReader(io.RawIOBase):
         data = self._fetch(self._position, stop) if stop > self._position else b""
         self._position += len(data)
         return data
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._take(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
 
     def readall(self) -> bytes:
         return bytes(self._take(sys.maxsize))
@@ -75,7 +81,13 @@ class Writer(io.BufferedIOBase):
 def _open_uploads() -> weakref.WeakSet[Upload]:
     """They are closed at exit, while the threads of their clients still run."""
     uploads: weakref.WeakSet[Upload] = weakref.WeakSet()
-    atexit.register(lambda: [upload.close() for upload in list(uploads)])
+
+    @atexit.register
+    def close_all() -> None:
+        with ExitStack() as stack:
+            for upload in list(uploads):
+                stack.callback(upload.close)
+
     return uploads
 
 
@@ -110,7 +122,7 @@ class Upload(Writer):
         self.close()
 
 
-class _Foreign(io.RawIOBase):
+class _Foreign(_Raw):
     """A file that another library made, which may lack methods, fail in its own ways or stop short."""
 
     def __init__(self, file: Any, path: str, mode: str) -> None:
@@ -138,12 +150,14 @@ class _Foreign(io.RawIOBase):
     def tell(self) -> int:
         return self._call("tell") if hasattr(self._file, "tell") or self.writable() else self._call("seek", 0, 1)
 
-    def readinto(self, buffer: Any) -> int:
-        data, size = self._call("read", len(buffer)), getattr(self._file, "size", None)
-        if len(buffer) and not data and isinstance(size, int) and self.tell() < size:
+    def _take(self, count: int) -> bytes:
+        data, size = self._call("read", count), getattr(self._file, "size", None)
+        if count and not data and isinstance(size, int) and self.tell() < size:
             raise errors.DataLossError.of(f"{self._path} ended after {self.tell()} of its {size} bytes.")
-        buffer[: len(data)] = data
-        return len(data)
+        return data
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self._take(1 << 24), b""))
 
     def write(self, data: Any) -> int:
         data = memoryview(data).tobytes()
