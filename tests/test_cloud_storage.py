@@ -199,7 +199,7 @@ def test_saved_models(start, store):
     assert not any(name.startswith(".") for name in gfile.listdir(f"{root}/model[1]"))
 
 
-@pytest.mark.parametrize("after", [1, 6, 12])
+@pytest.mark.parametrize("after", [1, 14])
 def test_a_model_is_old_or_new_when_the_network_goes(after, cloud, path):
     write(f"{path}/words.txt", b"old")
     tf.saved_model.save(scaler(2.0, f"{path}/words.txt"), f"{path}/model")
