@@ -8,6 +8,7 @@ from rillet._src.version import __version__
 if _typing.TYPE_CHECKING:
     from rillet._api.everything import *
     from rillet._api.namespaces import *
+    from rillet._src.dropin.switch import install_as_tensorflow
 else:
 
     def __getattr__(name):

@@ -9,6 +9,7 @@ from rillet import (
     config,
     data,
     debugging,
+    distribute,
     dtypes,
     errors,
     experimental,

@@ -6,6 +6,7 @@ import pkgutil
 import sys
 from typing import Any
 
+KERAS_NAMES = ("keras", "initializers", "losses", "metrics", "optimizers")
 _V1_MESSAGES = (
     "AttrValue", "ConfigProto", "GPUOptions", "GraphDef", "GraphOptions", "MetaGraphDef", "NameAttrList", "NodeDef",
     "OptimizerOptions", "RunMetadata", "RunOptions", "TensorInfo", "Event", "HistogramProto", "Summary",
@@ -15,6 +16,9 @@ _V1_MESSAGES = (
 
 def public_name(name: str) -> Any:
     package = sys.modules["rillet"]
+    if name in KERAS_NAMES or name == "install_as_tensorflow":
+        switch = importlib.import_module("rillet._src.dropin.switch")
+        return vars(package).setdefault(name, switch.keras_module(name) if name in KERAS_NAMES else vars(switch)[name])
     if not name.startswith("_"):
         if importlib.util.find_spec(f"rillet.{name}"):
             return importlib.import_module(f"rillet.{name}")

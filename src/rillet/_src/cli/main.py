@@ -58,12 +58,24 @@ def _parser() -> argparse.ArgumentParser:
     add("--all", action="store_true", help="run every signature that takes exactly these inputs")
     add("--batch_size", type=int, metavar="ROWS", help="run this many rows at a time")
     add("--quiet", "-q", action="store_true", help="show no progress")
+
+    commands.add_parser("exec", help="run `SCRIPT ...` or `-m MODULE ...` with rillet in the place of TensorFlow")
     return parser
+
+
+def _exec(arguments: Sequence[str]) -> None:
+    """Becomes Python, so that the program sees its arguments, signals and `__main__` as it always does."""
+    from rillet._src.dropin.switch import pass_on_to_children
+
+    pass_on_to_children()
+    os.execv(sys.executable, [sys.executable, *arguments])
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     options, rest = parser.parse_known_args(argv)
+    if options.command == "exec":
+        parser.error("exec needs a SCRIPT, or -m and a MODULE")
     # argparse takes positional arguments only in one run, but inputs may also follow an option.
     words = [*filter(None, [options.model]), *getattr(options, "sources", []), *rest]
     if options.dir is None and not words:
@@ -77,6 +89,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command and returns its exit status."""
+    argv = sys.argv[1:] if argv is None else argv
+    if len(argv) > 1 and argv[0] == "exec" and argv[1] not in ("-h", "--help"):
+        _exec(argv[1:])
     options = _parse(argv)
     try:
         if options.command == "show":

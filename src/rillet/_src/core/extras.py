@@ -8,6 +8,7 @@ _EXTRAS = {
     "gcsfs": "gcs",
     "aiohttp": "gcs",
     "PIL": "image",
+    "keras": "keras",
     "jax": "xla",
     "jaxlib": "xla",
     "prometheus_client": "prometheus",

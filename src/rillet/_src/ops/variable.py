@@ -234,6 +234,15 @@ class Variable(Operand, Trackable, metaclass=Creatable):
     def _type_spec(self) -> VariableSpec:
         return VariableSpec(self._shape, self._dtype, self._trainable)
 
+    @property
+    def _unique_id(self) -> str:
+        """The key under which Keras's optimizers keep their state."""
+        return f"{self._shared_name}_{self._serial}"
+
+    @property
+    def _shared_name(self) -> str:
+        return self.name.removesuffix(":0")
+
     def get_shape(self) -> TensorShape:
         return self._shape
 

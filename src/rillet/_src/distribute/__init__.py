@@ -1,0 +1,1 @@
+"""Strategies, which run one computation on several replicas."""

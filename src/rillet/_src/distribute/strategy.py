@@ -1,0 +1,223 @@
+"""The default strategy, with one replica, and the scopes that say which strategy and replica are in force.
+
+`Strategy`, `StrategyExtended` and `ReplicaContext` are whole for one replica. A strategy with more overrides
+`call_for_each_replica`, `update` and `worker_devices` of the second, and the methods that distribute datasets.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from rillet._src.core import nest
+from rillet._src.core.tensor import CPU, Tensor
+from rillet._src.distribute.values import DistributedValues, InputContext, ReduceOp, ValueContext
+from rillet._src.ops import arithmetic, basic, joining, reductions
+
+Keywords = Mapping[str, Any] | None
+
+
+def _parts(value: Any) -> Sequence[Any]:
+    return value.values if isinstance(value, DistributedValues) else (value,)
+
+
+class StrategyExtended:
+    """The part of a strategy that optimizers and other libraries use."""
+
+    def __init__(self, container_strategy: Strategy) -> None:
+        self.strategy = container_strategy
+
+    @property
+    def worker_devices(self) -> tuple[str, ...]:
+        """The device of each replica."""
+        return (CPU,)
+
+    @property
+    def parameter_devices(self) -> tuple[str, ...]:
+        return self.worker_devices
+
+    def call_for_each_replica(self, fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Keywords = None) -> Any:
+        with in_force(self.strategy, ReplicaContext(self.strategy, 0)):
+            return fn(*args, **kwargs or {})
+
+    def update(
+        self, var: Any, fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Keywords = None, group: bool = True
+    ) -> Any:
+        """Calls `fn` on each copy of a variable. Without `group`, each result is a tuple with an item for each copy."""
+        result = fn(var, *args, **kwargs or {})
+        return result if group else nest.map_structure(_parts, result)
+
+    def reduce_to(self, reduce_op: Any, value: Any, destinations: Any, options: Any = None) -> Any:
+        parts, op = _parts(value), ReduceOp(reduce_op)
+        if len(parts) == 1:
+            return parts[0]
+        total = arithmetic.add_n(parts)
+        return total if op is ReduceOp.SUM else total / len(parts)
+
+    def batch_reduce_to(self, reduce_op: Any, value_destination_pairs: Any, options: Any = None) -> list[Any]:
+        return [self.reduce_to(reduce_op, *pair) for pair in value_destination_pairs]
+
+    def colocate_vars_with(self, colocate_with_variable: Any) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def read_var(self, v: Any) -> Tensor:
+        return basic.identity(v)
+
+    def value_container(self, value: Any) -> Any:
+        return value
+
+    def variable_created_in_scope(self, v: Any) -> bool:
+        return getattr(v, "_distribute_strategy", None) in (None, self.strategy)
+
+    def _in_multi_worker_mode(self) -> bool:
+        return False
+
+
+class Strategy:
+    """Decides where variables live and computations run."""
+
+    cluster_resolver = None
+
+    def __init__(self, extended: StrategyExtended | None = None) -> None:
+        self.extended = extended or StrategyExtended(self)
+
+    @property
+    def num_replicas_in_sync(self) -> int:
+        return len(self.extended.worker_devices)
+
+    def scope(self) -> AbstractContextManager[Any]:
+        """Makes this the strategy in force, outside of any replica."""
+        if has_strategy() and get_strategy() is not self:
+            raise RuntimeError(f"The scope of {self} cannot be entered inside that of {get_strategy()}.")
+        return nullcontext(self) if self is _DEFAULT.strategy else in_force(self, None)
+
+    def run(
+        self, fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Keywords = None, options: Any = None
+    ) -> Any:
+        """Calls `fn` on each replica, with that replica's part of any distributed argument."""
+        if not isinstance(args, list | tuple):
+            raise ValueError(f"`args` must be a list or a tuple, but is {args!r}.")
+        return self.extended.call_for_each_replica(fn, args, kwargs)
+
+    def reduce(self, reduce_op: Any, value: Any, axis: Any) -> Any:
+        """Combines the replicas' values and, unless it is `None`, their items along `axis`."""
+        if axis is None:
+            return nest.map_structure(lambda leaf: self.extended.reduce_to(reduce_op, leaf, None), value)
+        combine = reductions.reduce_sum if ReduceOp(reduce_op) is ReduceOp.SUM else reductions.reduce_mean
+        first = nest.flatten(axis)[0]
+        return nest.map_structure(lambda whole: combine(whole, axis), self.gather(value, first))
+
+    def gather(self, value: Any, axis: int) -> Any:
+        """Joins the replicas' values along `axis`."""
+        return nest.map_structure(lambda leaf: joining.concat(list(_parts(leaf)), axis), value)
+
+    def experimental_local_results(self, value: Any) -> tuple[Any, ...]:
+        """The value on each replica."""
+        leaves = [_parts(leaf) for leaf in nest.flatten(value)]
+        return tuple(
+            nest.pack_sequence_as(value, [parts[replica % len(parts)] for parts in leaves])
+            for replica in range(max(map(len, leaves), default=1))
+        )
+
+    def experimental_distribute_dataset(self, dataset: Any, options: Any = None) -> Any:
+        return dataset
+
+    def distribute_datasets_from_function(self, dataset_fn: Callable[[InputContext], Any], options: Any = None) -> Any:
+        return dataset_fn(InputContext())
+
+    def experimental_distribute_values_from_function(self, value_fn: Callable[[ValueContext], Any]) -> Any:
+        return value_fn(ValueContext())
+
+
+class _NotOnOneMachine(Strategy):
+    """Libraries ask whether a strategy is one of these, so the classes exist."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError(f"rillet runs on one machine's own devices, so it has no {type(self).__name__}.")
+
+
+class MultiWorkerMirroredStrategy(_NotOnOneMachine):
+    """Cannot be made: rillet runs on one machine."""
+
+
+class TPUStrategy(_NotOnOneMachine):
+    """Cannot be made: rillet does not run on TPUs."""
+
+
+class ReplicaContext:
+    """What a function that runs on a replica knows of the others."""
+
+    def __init__(self, strategy: Strategy, replica_id_in_sync_group: Any) -> None:
+        self.strategy, self._replica = strategy, replica_id_in_sync_group
+
+    @property
+    def num_replicas_in_sync(self) -> int:
+        return self.strategy.num_replicas_in_sync
+
+    @property
+    def replica_id_in_sync_group(self) -> Tensor:
+        return basic.identity(self._replica)
+
+    def merge_call(self, merge_fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Keywords = None) -> Any:
+        """Calls `merge_fn(strategy, ...)` once, outside of the replicas."""
+        with in_force(self.strategy, None):
+            return merge_fn(self.strategy, *args, **kwargs or {})
+
+    def all_reduce(self, reduce_op: Any, value: Any, options: Any = None) -> Any:
+        return self.merge_call(lambda strategy, each: strategy.reduce(reduce_op, each, None), [value])
+
+    def all_gather(self, value: Any, axis: int, options: Any = None) -> Any:
+        return self.merge_call(lambda strategy, each: strategy.gather(each, axis), [value])
+
+
+class _Mode(NamedTuple):
+    strategy: Strategy
+    replica: ReplicaContext | None
+
+
+_DEFAULT = _Mode(_strategy := Strategy(), ReplicaContext(_strategy, 0))
+_mode: ContextVar[_Mode] = ContextVar("strategy", default=_DEFAULT)
+
+
+@contextmanager
+def in_force(strategy: Strategy, replica: ReplicaContext | None) -> Iterator[Strategy]:
+    token = _mode.set(_Mode(strategy, replica))
+    try:
+        yield strategy
+    finally:
+        _mode.reset(token)
+
+
+def get_strategy() -> Strategy:
+    """The strategy in force."""
+    return _mode.get().strategy
+
+
+def has_strategy() -> bool:
+    """Whether a strategy other than the default one is in force."""
+    return get_strategy() is not _DEFAULT.strategy
+
+
+def get_replica_context() -> ReplicaContext | None:
+    """The replica that this code runs on, or `None` outside of the replicas."""
+    return _mode.get().replica
+
+
+def in_cross_replica_context() -> bool:
+    """Whether this code runs once for all replicas."""
+    return _mode.get().replica is None
+
+
+def supports_no_merge_call() -> bool:
+    """Whether a replica may update variables by itself."""
+    return get_strategy().num_replicas_in_sync == 1
+
+
+def maybe_merge_call(fn: Callable[..., Any], strategy: Strategy, *args: Any, **kwargs: Any) -> Any:
+    """Calls `fn(strategy, ...)`, outside of the replicas if there are several."""
+    replica = get_replica_context()
+    if replica is None or supports_no_merge_call():
+        return fn(strategy, *args, **kwargs)
+    return replica.merge_call(fn, args, kwargs)

@@ -1,0 +1,1 @@
+"""The stand-in: on request, `import tensorflow` gives a view of rillet."""

@@ -1,0 +1,10 @@
+"""What a child process finds as `tensorflow`. It turns the stand-in on there, which takes this module's place."""
+
+import importlib
+import sys
+
+from rillet._src.dropin.switch import install_as_tensorflow
+
+del sys.modules[__name__]
+install_as_tensorflow()
+importlib.import_module(__name__)

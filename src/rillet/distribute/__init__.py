@@ -1,0 +1,21 @@
+"""Strategies, which run one computation on several replicas."""
+
+from rillet._src.distribute.strategy import (
+    MultiWorkerMirroredStrategy,
+    ReplicaContext,
+    Strategy,
+    StrategyExtended,
+    TPUStrategy,
+    get_replica_context,
+    get_strategy,
+    has_strategy,
+    in_cross_replica_context,
+)
+from rillet._src.distribute.values import (
+    DistributedDataset,
+    DistributedIterator,
+    DistributedValues,
+    InputContext,
+    ReduceOp,
+)
+from rillet.distribute import experimental
