@@ -225,6 +225,21 @@ def test_tables_and_assets_move_with_the_model(tensorflow, tmp_path):
         shutil.rmtree(moved)
 
 
+def test_two_loads_of_a_model_keep_their_own_tables(tensorflow, tmp_path):
+    model, table = tf.Module(), tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
+    model.table, key = table, tf.constant(1, tf.int64)
+    model.put = tf.function(lambda value: table.insert(key, value), [tf.TensorSpec([], tf.int64)])
+    model.get = tf.function(lambda: table.lookup(key), [])
+    tf.saved_model.save(model, tmp_path)
+    model = tf.train.Checkpoint(parts=[tf.saved_model.load(tmp_path) for _ in range(2)])
+    for value, part in enumerate(model.parts, 5):
+        part.put(value)
+    tf.saved_model.save(model, tmp_path, tf.function(lambda: [part.get() for part in model.parts], []))
+    for library in tensorflow, tf:
+        assert plain(library, library.saved_model.load(str(tmp_path)).signatures["serving_default"]()) == [5, 6]
+        assert plain(library, serve(library, tmp_path, {})) == [5, 6]
+
+
 def test_refusals_leave_nothing(tmp_path):
     def save(function, **options):
         module = tf.Module()
@@ -254,7 +269,7 @@ def arrays(path):
 
 
 @pytest.mark.parametrize(
-    "name", ["basic-pitch", "icu-thai-lstm", "tfnet-mlp", "serving-half-plus-two", "mlnet-strings"]
+    "name", ["basic-pitch", "icu-thai-lstm", "tfnet-mlp", "serving-half-plus-two", "mlnet-strings", "taxi-estimator"]
 )
 def test_real_models_changed_and_saved(tensorflow, shared, tmp_path, name):
     folder = shared / "models" / name

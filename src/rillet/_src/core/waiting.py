@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, Protocol
 
 WAITING = "_self_waiting"
 
 
 class Wait(Protocol):
-    missing: Collection[Any]  # Names of children, and whatever else is awaited.
+    missing: set[Any]  # Names of children, and whatever else is awaited.
 
     def resume(self) -> None: ...
 
@@ -23,7 +23,7 @@ class Waiting:
 
     def add(self, wait: Wait) -> None:
         # A restore keeps its files open, so one that has nothing left to give is let go.
-        self.waits = [old for old in self.waits if not set(old.missing) <= set(wait.missing)] + [wait]
+        self.waits = [old for old in self.waits if not old.missing <= wait.missing] + [wait]
 
     def resume(self, name: str | None = None) -> None:
         if self._is_resuming:

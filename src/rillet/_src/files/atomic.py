@@ -87,12 +87,12 @@ def link(source: str, target: str) -> None:
 
 def exchange(first: str, second: str) -> None:
     """Swaps two local folders in one step. Raises `OSError` where the system cannot."""
-    library = ctypes.CDLL(None, use_errno=True) if os.name == "posix" else None
+    library: Any = ctypes.CDLL(None, use_errno=True) if os.name == "posix" else None
     one, other = os.fsencode(first), os.fsencode(second)
     if hasattr(library, "renameat2"):
-        failed = library.renameat2(_CURRENT_FOLDER, one, _CURRENT_FOLDER, other, _EXCHANGE)  # type: ignore[union-attr]
+        failed = library.renameat2(_CURRENT_FOLDER, one, _CURRENT_FOLDER, other, _EXCHANGE)
     elif hasattr(library, "renamex_np"):
-        failed = library.renamex_np(one, other, _EXCHANGE)  # type: ignore[union-attr]
+        failed = library.renamex_np(one, other, _EXCHANGE)
     else:
         raise OSError(errno.ENOSYS, "Folders cannot be exchanged")
     if failed:

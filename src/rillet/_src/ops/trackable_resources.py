@@ -19,8 +19,8 @@ class Asset(Trackable):
     def __init__(self, path: Any) -> None:
         with using(runtime()):
             given: Any = convert_to_tensor(os.fspath(path) if isinstance(path, os.PathLike) else path, dtypes.string)
-        self.asset_path: Any = EagerTensor(given.array, dtypes.string)
-        self.asset_path._is_asset = True  # Traces capture it, since it changes when the model moves.
+        self.asset_path = EagerTensor(given.array, dtypes.string)
+        vars(self.asset_path)["_is_asset"] = True  # Traces capture it, since it changes when the model moves.
 
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Tensor:
         return self.asset_path

@@ -118,7 +118,7 @@ class Export:
         return found | self._made.get(id(node), {}) | ({"signatures": self.signatures} if node is self.root else {})
 
     def _resource_functions(self, resource: Any) -> dict[str, Any]:
-        # In a session, resources with one name are one, and TensorFlow names the nameless after their nodes.
+        # TensorFlow names a nameless resource after its node, and resources with one name are one.
         creator = trace(lambda: [resource._create_resource()], [], "create_resource")
         renamed = self.writer.rewritten(creator, "", shared_name=f"resource_{len(self._made)}")
         renamed.captures = creator.captures
@@ -173,7 +173,7 @@ class Export:
         proto = saveables[group]
         proto.save_function, proto.restore_function = len(self.saved.nodes), len(self.saved.nodes) + 1
         for node, function in zip([self.saved.nodes.add() for _ in range(2)], (saver, restorer)):
-            self._write_function(node.function, function, self.graph.paths[number])
+            self._write_bare(node.bare_concrete_function, function.concrete_functions[0])
 
     def _write_function(self, proto: Any, function: Any, path: str) -> None:
         parameters = function.__signature__ if isinstance(function, RestoredFunction) else function._signature
@@ -264,11 +264,7 @@ def _restored(function: Function, args: tuple[Any, ...], outputs: Any) -> Restor
     parameters = inspect.Signature(
         [inspect.Parameter(f"tensor_{i}", inspect.Parameter.POSITIONAL_OR_KEYWORD) for i in range(len(args))]
     )
-    restored = RestoredFunction(
-        function.name, [ConcreteFunction(function, (args, {}), outputs, parameters)], parameters
-    )
-    vars(restored)["input_signature"] = args or None
-    return restored
+    return RestoredFunction(function.name, [ConcreteFunction(function, (args, {}), outputs, parameters)], parameters)
 
 
 def _procedure(run: Callable[..., Any], name: str, specs: Sequence[TensorSpec] = ()) -> RestoredFunction:

@@ -20,6 +20,7 @@ from rillet._src.graph.imported import ImportedOperation
 from rillet._src.graph.importer import ImportedFunction, Library
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.ops import basic, catalog, variables
+from rillet._src.ops.resources import ANONYMOUS
 from rillet._src.saving import loops
 
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
@@ -42,6 +43,7 @@ class PortableWriter(Writer):
     def __init__(self, library: Any, custom_gradients: bool = True) -> None:
         super().__init__(library)
         self.gradients: list[Gradient] = []
+        self._models: dict[Any, int] = {}
         self._custom_gradients, self._kinds = custom_gradients, dict[Any, str]()
 
     def function_name(self, function: Function) -> str:
@@ -56,7 +58,7 @@ class PortableWriter(Writer):
         return self._names[key]
 
     def rewritten(self, function: Function, name: str, shared_name: str | None = None) -> Function:
-        """A portable copy. With `shared_name`, calls are inlined, and the resources that it makes are named so."""
+        """A portable copy. With `shared_name`, calls are inlined, and nameless resources are named so."""
         graph = _graph(function.name)
         inputs = [graph.placeholder(plain_spec(tensor), tensor.op.name) for tensor in function.inputs]
         with using(graph):
@@ -82,7 +84,14 @@ class PortableWriter(Writer):
             if key in node.attrs and node.attrs[key] == node.definition.signature.defaults.get(key):
                 del proto.attr[key]
 
+    def suffix(self, library: Library) -> str:
+        """What keeps the named resources of one loaded model apart from another's."""
+        number = self._models.setdefault(library.resources, len(self._models)) if library.resources else 0
+        return f"_model_{number}" if number else ""
+
     def _rename_functions(self, proto: Any, library: Library) -> None:
+        if "shared_name" in proto.attr and proto.attr["shared_name"].s.decode() not in ("", ANONYMOUS):
+            proto.attr["shared_name"].s += self.suffix(library).encode()
         kind = proto.attr[ANNOTATION].s.decode() if ANNOTATION in proto.attr else None
         if kind not in library.registered_gradients or library.read_gradient is None:
             super()._rename_functions(proto, library)
@@ -161,7 +170,12 @@ class _Copier:
         if self.shared_name and op in loops.CALLS:
             return self.copy(attrs["f"], inputs)
         if self.shared_name and "shared_name" in attrs:
-            attrs = op.bind(attrs.input_dtypes, {**attrs, "shared_name": f"{self.shared_name}_{len(self.graph.nodes)}"})
+            name = attrs["shared_name"]
+            if name in ("", ANONYMOUS):
+                name = f"{self.shared_name}_{len(self.graph.nodes)}"
+            elif isinstance(node, ImportedOperation):
+                name += self.writer.suffix(node.namespace.library)
+            attrs = op.bind(attrs.input_dtypes, {**attrs, "shared_name": name})
         if "output_shapes" in attrs and op.holds_objects and not attrs["output_shapes"]:
             attrs = op.bind(attrs.input_dtypes, {**attrs, "output_shapes": [tensor.shape for tensor in node.outputs]})
         return loops.copy_node(self.graph, node, inputs, attrs)

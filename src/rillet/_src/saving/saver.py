@@ -88,7 +88,7 @@ class Saver:
     def _write(self, prefix: Any) -> Any:
         if not self._stored:
             return scopes.no_op()
-        keys, slices, values = [], [], list[Any]()
+        keys, slices, values = list[str](), list[str](), list[Any]()
         for key, part, held in self._stored:
             keys += _keys(key, held)
             values += held._serialize_to_tensors().values() if _is_table(held) else [convert_to_tensor(held)]

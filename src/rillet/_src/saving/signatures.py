@@ -45,7 +45,7 @@ def only_concrete(function: Any) -> ConcreteFunction | None:
         return function
     if getattr(function, "input_signature", None) is not None:
         return function.get_concrete_function()
-    traces = getattr(function, "concrete_functions", ())
+    traces: Any = getattr(function, "concrete_functions", ())
     return traces[0] if len(traces) == 1 else None
 
 
