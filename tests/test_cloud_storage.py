@@ -161,7 +161,7 @@ def test_a_checkpoint_is_old_or_new_whenever_the_network_goes(cloud, path):
     weights, restored = tf.Variable([0, 0]), tf.Variable([0, 0])
     checkpoint = tf.train.Checkpoint(weights=weights)
     checkpoint.write(f"{path}/c")
-    for after in range(1, 1000, 7):
+    for after in range(1, 1000, 4):
         old = restored.numpy().tolist()
         weights.assign([after, after])
         with cloud.failing(503, after=after) as hit:
@@ -199,7 +199,7 @@ def test_saved_models(start, store):
     assert not any(name.startswith(".") for name in gfile.listdir(f"{root}/model[1]"))
 
 
-@pytest.mark.parametrize("after", [1, 14])
+@pytest.mark.parametrize("after", [1, 8])
 def test_a_model_is_old_or_new_when_the_network_goes(after, cloud, path):
     write(f"{path}/words.txt", b"old")
     tf.saved_model.save(scaler(2.0, f"{path}/words.txt"), f"{path}/model")

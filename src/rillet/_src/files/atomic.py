@@ -7,11 +7,11 @@ import errno
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from rillet._src.core.errors import NotFoundError, OpError, PermissionDeniedError
-from rillet._src.files import access
+from rillet._src.files import access, filesystem
 from rillet._src.files.failures import reporting
 from rillet._src.files.filesystem import exists, isdir, listdir, makedirs, open_binary, rename, rmtree
 from rillet._src.files.paths import is_local, join, split
@@ -56,7 +56,8 @@ def _temporary(path: str) -> Iterator[str]:
 @contextmanager
 def writing(path: str) -> Iterator[Any]:
     """A binary file that appears at `path` only when it is complete."""
-    with _temporary(path) as temporary, reporting(path), open_binary(temporary, "w") as file:
+    place = nullcontext(path) if filesystem.writes_whole(path) else _temporary(path)
+    with place as name, reporting(path), open_binary(name, "w") as file:
         yield file
 
 
@@ -66,6 +67,9 @@ def write_bytes(path: str, data: bytes) -> None:
 
 
 def copy(source: str, target: str) -> None:
+    if filesystem.writes_whole(target):
+        filesystem.copy(source, target, overwrite=True)
+        return
     with reporting(source), open_binary(source) as original, writing(target) as file:
         shutil.copyfileobj(original, file, 1 << 22)
 

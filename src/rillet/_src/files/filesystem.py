@@ -145,6 +145,11 @@ def rename(src: Any, dst: Any, overwrite: bool = False) -> None:
     filesystem.rename(src, dst)
 
 
+def writes_whole(path: Any) -> bool:
+    """Whether nobody can see a file there half written."""
+    return _locate(path, writing=True)[0].writes_whole
+
+
 def open_binary(path: Any, mode: str = "r") -> Any:
     """A binary file object, in mode `r`, `w` or `a`. Use it under `reporting(path)`."""
     filesystem, path = _locate(path, writing=mode != "r")

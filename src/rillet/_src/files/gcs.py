@@ -86,7 +86,7 @@ def _checksum(contents: IO[bytes]) -> str:
 
 
 class GcsFilesystem(ObjectStore):
-    marks_directories = True
+    writes_whole = marks_directories = True
     options: Sequence[FilesystemOption] = (
         FilesystemOption("token", "Credentials as gcsfs takes them: anon, a key file, or empty to search.", ""),
         FilesystemOption("endpoint_url", "The server, if it is not Google's or STORAGE_EMULATOR_HOST.", ""),

@@ -49,6 +49,7 @@ class Filesystem:
     """
 
     options: Sequence[FilesystemOption] = ()
+    writes_whole = False  # Whether a file changes only when it is flushed or closed, and then in one step.
     marks_directories = False  # Whether `children` always ends the names of directories in a slash.
 
     def __init_subclass__(cls) -> None:

@@ -88,6 +88,19 @@ class ObjectStore(Filesystem):
             self._check_writable(target)
             self._copy(path, target)
 
+    def _check_parents(self, path: str) -> None:
+        parent = next(parents(path), None)
+        if parent and not self.is_directory(parent):  # The usual case takes one request.
+            super()._check_parents(path)
+
+    def _unlink(self, path: str) -> bool:
+        is_file = not self._is_root(path) and self._head(path) is not None
+        if is_file:
+            self._delete(path)
+        elif not self.is_directory(path):
+            raise failure(errno.ENOENT, path)
+        return is_file
+
     def _move_file(self, path: str, target: str) -> None:
         self._copy(path, target)
         self._delete(path)
