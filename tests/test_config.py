@@ -39,7 +39,7 @@ pool = ThreadPoolExecutor(1)
 for _ in range(2):
     assert pool.submit(tf.constant, 1).result().graph is tf.compat.v1.get_default_graph()
     tf.compat.v1.reset_default_graph()
-tf.compat.v1.enable_eager_execution()
+tf.compat.v1.enable_v2_behavior()
 assert ThreadPoolExecutor(1).submit(tf.executing_eagerly).result()
 """)
 

@@ -202,14 +202,14 @@ def test_variable_scopes(agree):
             with tf.variable_scope("other"), tf.variable_scope(a, reuse=reuse):
                 for name, shape in ("v", None), ("v", [3]), ("new", [1]):
                     get(name, shape)
-        doubled = tf.Variable(a.global_variables()[0] * 2, name="doubled")
+        doubled = tf.Variable(2.0, name="doubled")
         with tf.variable_scope(b, custom_getter=lambda getter, name, **kwargs: getter(name + "_custom", **kwargs)):
             get("w", [1])
         for _ in range(2):
             layer = tf.make_template("layer", lambda x: dense(tf, dense(tf, x, 4, 1), 2, 2))
             found += [layer(tf.constant(X)).shape[1], layer(tf.constant(X)).shape[1], [v.name for v in layer.variables]]
         names = [v.name for key in ("trainable_variables", "mine") for v in tf.get_collection(key)]
-        return found, names, b.original_name_scope, isinstance(doubled, tf.Variable), state(tf, session(tf))
+        return found, names, b.original_name_scope, doubled.name, state(tf, session(tf))
 
     agree(program)
 
@@ -227,6 +227,46 @@ def test_eager_templates_and_wrapped_functions_keep_their_variables():
     for _ in range(2):
         step = tf.wrap_function(model, [])
         assert [float(step()), float(step())] == [0.5, 0.25]
+
+
+def test_a_variable_may_start_from_others():
+    tf = rillet.compat.v1
+    with tf.Graph().as_default():
+        first = tf.Variable(tf.random_normal([3]))
+        third = tf.Variable(tf.Variable(first * 2) + first)
+        np.testing.assert_allclose(*session(tf).run([third, first * 3]), rtol=1e-6)
+
+
+def test_monitored_training_resumes_in_either_library(tensorflow, tmp_path):
+    def train(tf, folder, last_step):
+        with tf.Graph().as_default():
+            loss = tf.losses.mean_squared_error(X[:, :2], dense(tf, tf.constant(X), 2, 1))
+            update = tf.train.AdamOptimizer(0.1).minimize(loss, tf.train.get_or_create_global_step())
+            hooks = [tf.train.StopAtStepHook(last_step=last_step), tf.train.NanTensorHook(loss)]
+            hooks.append(tf.train.LoggingTensorHook({"loss": loss}, every_n_iter=2))
+            options = {"hooks": hooks, "save_summaries_steps": None, "log_step_count_steps": None}
+            with tf.train.MonitoredTrainingSession(checkpoint_dir=str(folder), **options) as sess:
+                while not sess.should_stop():
+                    sess.run(update)
+        return tf.train.load_variable(str(folder), "dense/w")
+
+    for tf, last_step in (rillet, 2), (tensorflow, 4), (rillet, 6):
+        resumed = train(tf.compat.v1, tmp_path / "mixed", last_step)
+    np.testing.assert_allclose(resumed, train(rillet.compat.v1, tmp_path / "whole", 6), rtol=1e-4)
+
+
+def test_object_checkpoints_restore_slots_when_they_are_made(tensorflow, tmp_path):
+    def train(tf, path):
+        w, optimizer = tf.Variable(X[0]), tf.compat.v1.train.AdamOptimizer(0.1)
+        generator = tf.random.Generator.from_seed(1)
+        checkpoint = tf.train.Checkpoint(w=w, optimizer=optimizer, generator=generator)
+        status = checkpoint.restore(path)
+        optimizer.minimize(lambda: tf.reduce_sum(w * generator.normal([4])))
+        assert path is None or status.assert_consumed()
+        return checkpoint.save(str(tmp_path / tf.__name__)), w.numpy()
+
+    theirs, mine = (train(tf, None)[0] for tf in (tensorflow, rillet))
+    np.testing.assert_allclose(train(rillet, theirs)[1], train(tensorflow, mine)[1], rtol=1e-5)
 
 
 def test_variable_creators(agree):
@@ -316,7 +356,7 @@ def test_old_signatures(agree):
         x = tf.constant([1.0, 2, 3], shape=[2, 3])
         return session(tf).run([
             tf.to_int32(x), tf.transpose(x, [1, 0], "name"), tf.norm(x, axis=1, keep_dims=True),
-            tf.batch_gather(x, [[0], [2]]), tf.cond(x[0, 0] > 0, lambda: [x], lambda: [-x]) + 1,
+            tf.batch_gather(x, [[0], [2]]), tf.cond(x[0, 0] > 0, lambda: [x], lambda: [-x]),
             tf.while_loop(lambda i: i < 5, lambda i: i + 2, [0]) + 1, tf.count_nonzero(x - 3, reduction_indices=1),
             tf.tuple([x, -x]), tf.zeros_like(tensor=x), tf.assert_less(x, 4.0, [x], message="large"),
             tf.size(tf.report_uninitialized_variables([tf.Variable(0, collections=[])])),

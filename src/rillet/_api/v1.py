@@ -53,11 +53,14 @@ from rillet._src.graph.legacy import div, where
 from rillet._src.graph.legacy_flow import (
     batch_gather,
     cond,
+    control_flow_v2_enabled,
     convert_to_tensor_or_indexed_slices,
     disable_control_flow_v2,
     disable_resource_variables,
+    disable_v2_behavior,
     enable_control_flow_v2,
     enable_resource_variables,
+    enable_v2_behavior,
     report_uninitialized_variables,
     to_bfloat16,
     to_complex64,
@@ -76,8 +79,6 @@ from rillet._src.graph.scopes import (
     get_default_graph,
     reset_default_graph,
 )
-from rillet._src.graph.scopes import disable_eager_execution as disable_v2_behavior
-from rillet._src.graph.scopes import enable_eager_execution as enable_v2_behavior
 from rillet._src.ops import assertions as _assertions
 from rillet._src.ops import decoding as _decoding
 from rillet._src.ops import features as _features

@@ -57,6 +57,8 @@ def to_dlpack(tf_tensor: Any) -> Any:
 
 def from_dlpack(dlcapsule: Any) -> EagerTensor:
     """A tensor on the memory of a capsule, or of an array that has `__dlpack__`. Nothing may write to it later."""
+    if isinstance(dlcapsule, np.ndarray):
+        dlcapsule = _as_writable(dlcapsule)
     capsule = dlcapsule.__dlpack__() if hasattr(dlcapsule, "__dlpack__") else dlcapsule
     header = _header(capsule)
     is_bfloat16 = (header.code, header.bits) == (_BFLOAT, 16)

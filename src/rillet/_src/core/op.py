@@ -11,6 +11,7 @@ from rillet._src.core.context import current, execute
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import InvalidArgumentError, OpError
+from rillet._src.core.overloads import NotDenseError
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.signature import Attrs, Signature, regroup
 from rillet._src.core.specs import Spec, dims_of
@@ -102,6 +103,8 @@ class Op:
             if current.get().context.eager:
                 raise
             raise TypeError(error.message) from None
+        except NotDenseError as error:
+            return error.rule_for(self)(*inputs, **keywords, name=name)
         except TypeError as error:
             raise TypeError(f"{self.name}: {error}") from None
         outputs = execute(self, inputs, attrs, name)

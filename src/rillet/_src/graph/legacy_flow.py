@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, settings
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
 from rillet._src.core.tensor import Tensor
-from rillet._src.graph import building, control_flow, legacy
+from rillet._src.graph import building, control_flow, legacy, scopes
 from rillet._src.graph.nodes import Operation
 from rillet._src.graph.scopes import control_dependencies
 from rillet._src.ops import basic, casting, gathering, joining, logic
@@ -25,9 +25,9 @@ def cond(
     pred: Any, true_fn: Any = None, false_fn: Any = None, strict: bool = False, name: str | None = None,
     fn1: Any = None, fn2: Any = None,
 ) -> Any:  # fmt: skip
-    """`cond`. Unless `strict`, a list of one result is unpacked."""
+    """`cond`. Unless `strict`, a list of one result is unpacked, eagerly or after `disable_control_flow_v2`."""
     result = control_flow.cond(pred, true_fn or fn1, false_fn or fn2, name)
-    return result if strict else _unpacked(result)
+    return result if strict or (settings.control_flow_v2 and not executing_eagerly()) else _unpacked(result)
 
 
 def while_loop(
@@ -87,16 +87,36 @@ def report_uninitialized_variables(var_list: Any = None, name: str = "report_uni
     return gathering.boolean_mask(names, unset, name=name)
 
 
-def _switch(what: str) -> Callable[[], None]:
-    def switch() -> None:
-        pass
-
-    switch.__doc__ = f"Changes nothing: there is one kind of {what}, which serves programs of both versions."
-    return switch
+def disable_resource_variables() -> None:
+    """Changes nothing: resource variables serve programs of both versions."""
 
 
-enable_resource_variables, disable_resource_variables = _switch("variable"), _switch("variable")
-enable_control_flow_v2, disable_control_flow_v2 = _switch("control flow"), _switch("control flow")
+def enable_resource_variables() -> None:
+    """Changes nothing: all new variables are resource variables."""
+
+
+def disable_control_flow_v2() -> None:
+    """Makes `compat.v1.cond` unpack a list of one result in graphs too. They still hold `If` and `While` ops."""
+    settings.control_flow_v2 = False
+
+
+def enable_control_flow_v2() -> None:
+    settings.control_flow_v2 = True
+
+
+def control_flow_v2_enabled() -> bool:
+    return settings.control_flow_v2
+
+
+def disable_v2_behavior() -> None:
+    """Makes the process build graphs, as TensorFlow 1 did."""
+    scopes.disable_eager_execution()
+    disable_control_flow_v2()
+
+
+def enable_v2_behavior() -> None:
+    scopes.enable_eager_execution()
+    enable_control_flow_v2()
 
 
 def with_data(assertion: Callable[..., Any], operands: str) -> Callable[..., Any]:

@@ -16,6 +16,7 @@ from rillet._src.core.elementwise import LARGE, same_shape
 from rillet._src.core.errors import invalid
 from rillet._src.core.kernels import QUIET
 from rillet._src.core.op import Op, composite, kernel
+from rillet._src.core.overloads import overloadable
 from rillet._src.core.specs import Array, merge, merge_shapes, normalize_axis
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.ops import arithmetic, basic, casting, joining, logic, reductions, shaping, transcendental, windows
@@ -68,6 +69,7 @@ def relu_grad(gradients: Tensor, features: Tensor) -> Tensor:
     return logic.select(features > 0, gradients, 0)
 
 
+@overloadable
 def relu(features: Any, name: str | None = None) -> Tensor:
     """`max(features, 0)`."""
     if _is_small(features):
@@ -108,6 +110,7 @@ def leaky_relu_grad(gradients: Tensor, features: Tensor, *, alpha: float = 0.2) 
     return logic.select(features > 0, gradients, gradients * alpha)
 
 
+@overloadable
 def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Tensor:
     """`features` where positive, and `alpha * features` elsewhere. Integers become float32."""
     features = convert_to_tensor(features)
@@ -184,6 +187,7 @@ def softsign_grad(gradients: Tensor, features: Tensor) -> Tensor:
     return gradients / arithmetic.square(1 + abs(features))
 
 
+@overloadable
 def gelu(features: Any, approximate: bool = False, name: str | None = None) -> Tensor:
     """`features` times its standard normal distribution function, or times the usual `tanh` estimate of that."""
     x = convert_to_tensor(features)
@@ -196,6 +200,7 @@ def gelu(features: Any, approximate: bool = False, name: str | None = None) -> T
     return arithmetic.multiply(0.5 * x, twice, name=name)
 
 
+@overloadable
 def silu(features: Any, beta: Any = 1.0) -> Tensor:
     """`features * sigmoid(beta * features)`, also called swish."""
     x = convert_to_tensor(features)
@@ -273,6 +278,7 @@ def swapper(x: Tensor, axis: Any) -> Callable[[Tensor], Tensor]:
     return lambda value: shaping.transpose(value, order)
 
 
+@overloadable
 def softmax(logits: Any, axis: Any = None, name: str | None = None) -> Tensor:
     """`exp(logits)`, scaled to sum to one along `axis`, by default the last."""
     if (axis is None or (type(axis) is int and axis == -1)) and _is_small(logits):

@@ -14,6 +14,7 @@ from rillet._src.core.dtypes import FLOATS, INEXACT, NUMBERS, REALS, SIGNED
 from rillet._src.core.elementwise import Elementwise, binary, broadcast_shape, formula, unary
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import composite, kernel
+from rillet._src.core.overloads import overloadable
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, broadcast, dims_of, merge_shapes
 from rillet._src.core.tensor import EagerTensor, Tensor
@@ -118,6 +119,7 @@ def _add_v1(x: Tensor, y: Tensor) -> Tensor:
 
 
 @quick(add_op)
+@overloadable
 def add(x: Any, y: Any, name: str | None = None) -> Tensor:
     """Adds numbers, or joins strings."""
     if not (isinstance(x, Tensor) and isinstance(y, Tensor)):
@@ -164,6 +166,7 @@ def _accumulate_n_op(inputs: list[Tensor], *, shape: TensorShape) -> Tensor:
     return add_n_op(inputs)
 
 
+@overloadable
 def add_n(inputs: Any, name: str | None = None) -> Tensor:
     """The sum of a list of tensors of one shape."""
     inputs = list(inputs) if hasattr(inputs, "__iter__") and not isinstance(inputs, Tensor) else None
@@ -225,6 +228,7 @@ def _as_fractions(x: Any, y: Any) -> tuple[Tensor, Tensor]:
 
 
 @quick(real_div)
+@overloadable
 def truediv(x: Any, y: Any, name: str | None = None) -> Tensor:
     """Divides as Python 3 does: integers give floats."""
     return real_div(*_as_fractions(x, y), name=name)
@@ -297,6 +301,7 @@ def divide_no_nan_op(x: Tensor, y: Tensor) -> Tensor:
 divide_no_nan_op.gradient(functools.partial(_quotient_gradients, divide_no_nan_op))
 
 
+@overloadable
 def divide_no_nan(x: Any, y: Any, name: str | None = None) -> Tensor:
     """`x / y`, or 0 where `y` is 0."""
     return divide_no_nan_op(*_as_fractions(x, y), name=name)
@@ -381,6 +386,7 @@ abs_op.gradient(lambda grad, output, x: grad * sign(x))
 
 
 @quick(abs_op)
+@overloadable
 def abs(x: Any, name: str | None = None) -> Tensor:
     """The magnitude, which is real for complex numbers too."""
     x = convert_to_tensor(x)
@@ -465,6 +471,7 @@ def _clip_by_value_op(t: Tensor, clip_value_min: Tensor, clip_value_max: Tensor)
     return clip_by_value(t, clip_value_min, clip_value_max)
 
 
+@overloadable
 def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
     """`t`, with values outside the limits replaced by the nearer limit."""
     if hasattr(t, "dense_shape"):

@@ -13,6 +13,7 @@ from rillet._src.core.conversion import convert_to_tensor, is_tensor, to_array
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import composite, kernel
+from rillet._src.core.overloads import overloadable
 from rillet._src.core.shapes import NotStaticError, TensorShape
 from rillet._src.core.specs import Array, Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
@@ -65,6 +66,7 @@ def stop_gradient(input: Array) -> Array:
     return input
 
 
+@overloadable
 def identity(input: Any, name: str | None = None) -> Tensor:
     """The same value, as a new tensor."""
     return identity_op(convert_to_tensor(input), name=name)

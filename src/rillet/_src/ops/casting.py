@@ -14,6 +14,7 @@ from rillet._src.core.elementwise import LARGE, broadcast_shape, same_shape
 from rillet._src.core.errors import UnimplementedError, invalid
 from rillet._src.core.kernels import QUIET
 from rillet._src.core.op import kernel
+from rillet._src.core.overloads import overloadable
 from rillet._src.core.specs import Array, Shape, Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.ops import arithmetic, creation, logic
@@ -69,6 +70,7 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
     return cast_op(x, DstT=dtype, name=name)
 
 
+@overloadable
 def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
     """Casts, giving the nearest value of `dtype` for those out of its range."""
     value, dtype = convert_to_tensor(value), dtypes.as_dtype(dtype).base_dtype

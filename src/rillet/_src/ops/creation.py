@@ -14,6 +14,7 @@ from rillet._src.core.conversion import convert_to_tensor, is_tensor
 from rillet._src.core.dtypes import INDICES, DType
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import composite, kernel
+from rillet._src.core.overloads import overloadable
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Size, Spec, ceil_div, normalize_axis
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.ops import arithmetic, casting, joining, logic, reductions, shaping, variants
@@ -107,12 +108,14 @@ def ones_like_op(x: Tensor) -> Tensor:
     return ones(shaping.shape(x), x.dtype)
 
 
+@overloadable
 def zeros_like(input: Any, dtype: Any = None, name: str | None = None, layout: Any = None) -> Tensor:
     """Zeros with the shape of `input`, and by default its dtype."""
     _refuse_layout(layout)
     return zeros_like_op(input, name=name) if dtype is None else zeros(shaping.shape(input), dtype, name)
 
 
+@overloadable
 def ones_like(input: Any, dtype: Any = None, name: str | None = None, layout: Any = None) -> Tensor:
     """Ones with the shape of `input`, and by default its dtype."""
     _refuse_layout(layout)
@@ -197,6 +200,7 @@ def one_hot_op(indices: Tensor, depth: Tensor, on_value: Tensor, off_value: Tens
     return logic.select(chosen, on_value, off_value)
 
 
+@overloadable
 def one_hot(
     indices: Any,
     depth: Any,

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rillet._src.core.conversion import convert_to_tensor, is_tensor
+from rillet._src.core.overloads import overloadable
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import arithmetic, logic, random, shaping
@@ -44,6 +45,7 @@ def general_dropout(
     return output
 
 
+@overloadable
 def dropout(x: Any, rate: Any, noise_shape: Any = None, seed: int | None = None, name: str | None = None) -> Tensor:
     """Sets each element to zero with probability `rate`, and scales the others to keep the expected sum."""
     return general_dropout(

@@ -12,6 +12,7 @@ from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import INDICES
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import Op, composite, kernel
+from rillet._src.core.overloads import overloadable
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, merge_shapes, normalize_axis, product
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.ops import basic, casting, creation, indexed_slices, joining, logic, searching, segments, shaping
@@ -112,6 +113,7 @@ def gather_rows(params: Tensor, indices: Tensor) -> Tensor:
     return gather_op(params, indices, 0)
 
 
+@overloadable
 def gather(
     params: Any,
     indices: Any,

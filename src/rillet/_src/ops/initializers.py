@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from rillet._src.core import dtypes
+from rillet._src.core.conversion import to_array
 from rillet._src.core.dtypes import DType
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.tensor import Tensor
@@ -72,6 +73,10 @@ class Constant(Initializer):
     """One value everywhere, or the given values in row-major order."""
 
     value: Any = 0
+
+    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None, **kwargs: Any) -> Tensor:
+        dtype = dtype or getattr(self, "dtype", None) or to_array(self.value)[1]
+        return super().__call__(shape, dtype, partition_info, **kwargs)
 
     def __post_init__(self) -> None:
         if not (np.isscalar(self.value) or isinstance(self.value, list | tuple | np.ndarray)):

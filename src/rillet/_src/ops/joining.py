@@ -14,6 +14,7 @@ from rillet._src.core.conversion import convert_to_tensor, holds_tensor
 from rillet._src.core.dtypes import INDICES
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import composite, kernel
+from rillet._src.core.overloads import overloadable
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Size, Spec, merge, merge_shapes, normalize_axis
 from rillet._src.core.tensor import EagerTensor, Tensor
@@ -72,6 +73,7 @@ def _immediate_arrays(values: Any) -> list[Array] | None:
     return None
 
 
+@overloadable
 def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:
     """Joins tensors along one of their axes."""
     if type(axis) is int and (arrays := _immediate_arrays(values)):
@@ -127,6 +129,7 @@ def check_axis(axis: int, rank: int | None) -> None:
         raise ValueError(f"`axis` must be in [{-rank}, {rank}), but is {axis}.")
 
 
+@overloadable
 def stack(values: Any, axis: int = 0, name: str | None = "stack") -> Tensor:
     """Joins tensors of one shape along a new axis."""
     if axis == 0 and (arrays := _immediate_arrays(values)) and len({array.shape for array in arrays}) == 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from rillet._src.core import dtypes, nest
-from rillet._src.core.conversion import convert_to_tensor
+from rillet._src.core.conversion import convert_to_tensor, holds_tensor
 from rillet._src.core.dtypes import DType
+from rillet._src.core.overloads import NotDenseError
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.type_specs import CompositeTensor, TensorSpec, TypeSpec
@@ -45,12 +47,19 @@ def _partition(value: Any, name: str) -> Tensor:
     return partition
 
 
-def _row_count(values: Any, dtype: DType) -> Tensor:
+def row_count(values: Any, dtype: DType) -> Tensor:
     return values.nrows(dtype) if isinstance(values, RaggedTensor) else shaping.shape(values, dtype)[0]
 
 
-def _require(condition: Any, message: str, *shown: Any) -> None:
+def require(condition: Any, message: str, *shown: Any) -> None:
     debugging.Assert(reductions.reduce_all(condition), [message, *shown], 10)
+
+
+def require_same_rows(tensors: Sequence[RaggedTensor]) -> None:
+    first = tensors[0].row_splits
+    for other in (each.row_splits for each in tensors if each.row_splits is not first):
+        same = logic.equal(first, casting.cast(other, first.dtype), incompatible_shape_error=False)
+        require(same, "the ragged arguments must have the same rows, but their row splits are", first, other)
 
 
 def row_splits_to_segment_ids(splits: Any, name: str | None = None, out_type: Any = None) -> Tensor:
@@ -93,10 +102,10 @@ class RaggedTensor(CompositeTensor):
         if isinstance(values, RaggedTensor):
             splits = casting.cast(splits, values.row_splits.dtype)
         if validate:
-            count = _row_count(values, splits.dtype)
+            count = row_count(values, splits.dtype)
             ends = logic.equal(splits[0], 0) & logic.equal(splits[-1], count)
             valid = ends & reductions.reduce_all(splits[:-1] <= splits[1:])
-            _require(valid, "the row splits must rise from 0 to the number of values:", splits, count)
+            require(valid, "the row splits must rise from 0 to the number of values:", splits, count)
         return cls(values, splits)
 
     @classmethod
@@ -117,7 +126,7 @@ class RaggedTensor(CompositeTensor):
     ) -> RaggedTensor:
         values, starts = as_values(values), _partition(row_starts, "row_starts")
         return cls.from_row_splits(
-            values, joining.concat([starts, _row_count(values, starts.dtype)[None]], 0), name, validate
+            values, joining.concat([starts, row_count(values, starts.dtype)[None]], 0), name, validate
         )
 
     @classmethod
@@ -126,7 +135,7 @@ class RaggedTensor(CompositeTensor):
     ) -> RaggedTensor:
         ids = _partition(value_rowids, "value_rowids")
         if validate:
-            _require(ids[:-1] <= ids[1:], "value_rowids must be sorted:", ids)
+            require(ids[:-1] <= ids[1:], "value_rowids must be sorted:", ids)
         return cls.from_row_splits(values, segment_ids_to_row_splits(ids, nrows), name, validate)
 
     @classmethod
@@ -134,7 +143,7 @@ class RaggedTensor(CompositeTensor):
         cls, values: Any, uniform_row_length: Any, nrows: Any = None, validate: bool = True, name: str | None = None
     ) -> RaggedTensor:
         values, length = as_values(values), convert_to_tensor(uniform_row_length, dtype_hint=dtypes.int64)
-        count = _row_count(values, length.dtype) // arithmetic.maximum(length, 1) if nrows is None else nrows
+        count = row_count(values, length.dtype) // arithmetic.maximum(length, 1) if nrows is None else nrows
         result = cls.from_row_splits(
             values, creation.range(casting.cast(count, length.dtype) + 1) * length, name, validate
         )
@@ -155,6 +164,16 @@ class RaggedTensor(CompositeTensor):
     ) -> Any:
         for lengths in reversed(nested_row_lengths):
             flat_values = cls.from_row_lengths(flat_values, lengths, name, validate)
+        return as_values(flat_values)
+
+    @classmethod
+    def from_nested_value_rowids(
+        cls, flat_values: Any, nested_value_rowids: Sequence[Any], nested_nrows: Sequence[Any] | None = None,
+        name: str | None = None, validate: bool = True,
+    ) -> Any:  # fmt: skip
+        counts = [None] * len(nested_value_rowids) if nested_nrows is None else nested_nrows
+        for ids, count in zip(nested_value_rowids[::-1], counts[::-1], strict=True):
+            flat_values = cls.from_value_rowids(flat_values, ids, count, name, validate)
         return as_values(flat_values)
 
     @classmethod
@@ -194,7 +213,7 @@ class RaggedTensor(CompositeTensor):
         ids = casting.cast(st_input.indices[:, 0], row_splits_dtype)
         result = cls.from_value_rowids(st_input.values, ids, st_input.dense_shape[0])
         columns = ragged_ops.range_op(0, casting.cast(result.row_lengths(), dtypes.int64), 1)[1]
-        _require(logic.equal(st_input.indices[:, 1], columns), "the sparse tensor has gaps in its rows")
+        require(logic.equal(st_input.indices[:, 1], columns), "the sparse tensor has gaps in its rows")
         return result
 
     @property
@@ -326,6 +345,10 @@ class RaggedTensor(CompositeTensor):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self.row_splits) - 1))
 
+    def __tf_tensor__(self, dtype: DType | None = None, name: str | None = None) -> Tensor:
+        _rules()
+        raise NotDenseError(f"A dense tensor is required, but got a ragged one of shape {self.shape}. Use `to_tensor`.")
+
     def __bool__(self) -> bool:
         raise TypeError("A ragged tensor cannot be used as a bool.")
 
@@ -348,44 +371,60 @@ class RaggedTensor(CompositeTensor):
         return f"tf.RaggedTensor(values={self.values}, row_splits={self.row_splits})"
 
 
-def _gather_rows(values: Any, indices: Tensor) -> Any:
+def gather_rows(values: Any, indices: Tensor) -> Any:
     if not isinstance(values, RaggedTensor):
         return gathering.gather(values, indices)
     splits, flat = ragged_ops.gather(values.nested_row_splits, values.flat_values, indices, values.ragged_rank)
-    return RaggedTensor.from_nested_row_splits(flat, splits, validate=False)
+    for level, own in zip(values._levels[::-1], splits[::-1]):
+        flat = RaggedTensor(flat, own, level._row_length)
+    return flat
 
 
 def _select(x: Any, keys: list[Any]) -> Any:
-    """Indexing. A ragged axis takes only slices with a positive step."""
+    """Indexing. An axis whose rows differ in length takes only slices."""
     if not keys or not isinstance(x, RaggedTensor):
         return x[tuple(keys)] if keys else x
-    if any(key is None or key is ... for key in keys):
-        raise NotImplementedError("A ragged tensor cannot be indexed with `None` or `...`.")
-    key, *rest = keys
+    spare = len(x.shape) - sum(key is not None and key is not ... for key in keys)
+    if spare < 0:
+        raise IndexError(f"There are too many indices for a ragged tensor of shape {x.shape}.")
+    key, *rest = (each for key in keys for each in ([slice(None)] * spare if key is ... else [key]))
+    if key is None:
+        return shaping.expand_dims(_select(x, rest), 0)
     if not isinstance(key, slice):
         if isinstance(key, int) and x.shape[0] is not None and not -x.shape[0] <= key < x.shape[0]:
             raise IndexError(f"Row {key} is out of range for {x.shape[0]} rows.")
         return _select(x.values[x.row_starts()[key] : x.row_limits()[key]], rest)
     if not _is_everything(key):
-        x = _gather_rows(x, creation.range(x.nrows())[key])
+        x = gather_rows(x, creation.range(x.nrows())[key])
     if not rest:
         return x
     key, *rest = rest
-    if not isinstance(key, slice) or not (key.step is None or key.step > 0):
-        raise ValueError(f"A ragged axis can only be sliced forward, but is indexed with {key}.")
+    if key is None:
+        return shaping.expand_dims(_select(x, [slice(None), *rest]), 1)
+    if not isinstance(key, slice):
+        if x.shape[1] is None:
+            raise ValueError(f"A ragged axis can only be sliced, but is indexed with {key}.")
+        return _select(gather_rows(x.values, x.row_starts() + range(x.shape[1])[key]), [slice(None), *rest])
     if not _is_everything(key):
-        lengths = x.row_lengths()
-
-        def bound(offset: Any) -> Tensor:
-            offset = casting.cast(offset, lengths.dtype)
-            return x.row_starts() + arithmetic.clip_by_value(
-                logic.select(offset < 0, offset + lengths, offset), 0, lengths
-            )
-
-        starts, limits = bound(0 if key.start is None else key.start), bound(lengths if key.stop is None else key.stop)
-        splits, indices = ragged_ops.range_op(starts, limits, key.step or 1, lengths.dtype)
-        x = RaggedTensor(_gather_rows(x.values, indices), splits)
+        x = _slice_rows(x, key)
     return x.with_values(_select(x.values, [slice(None), *rest])) if rest else x
+
+
+def _slice_rows(x: RaggedTensor, key: slice) -> RaggedTensor:
+    lengths = x.row_lengths()
+    step = casting.cast(1 if key.step is None else key.step, lengths.dtype)
+    back = casting.cast(step < 0, lengths.dtype)
+
+    def bound(offset: Any, forward: Any, backward: Any) -> Tensor:
+        if offset is None:
+            return logic.select(step < 0, backward, forward)
+        offset = casting.cast(offset, lengths.dtype)
+        return arithmetic.clip_by_value(logic.select(offset < 0, offset + lengths, offset), -back, lengths - back)
+
+    starts, limits = bound(key.start, 0, lengths - 1), bound(key.stop, lengths, -1)
+    splits, indices = ragged_ops.range_op(x.row_starts() + starts, x.row_starts() + limits, step, lengths.dtype)
+    fixed = x.shape[1] is not None and not holds_tensor([key.start, key.stop, key.step])
+    return RaggedTensor(gather_rows(x.values, indices), splits, len(range(x.shape[1])[key]) if fixed else None)
 
 
 def _is_everything(key: slice) -> bool:
@@ -400,21 +439,22 @@ def map_flat_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     for other in found[1:]:
         if other.ragged_rank != found[0].ragged_rank:
             raise ValueError(f"The ragged ranks must match, but are {found[0].ragged_rank} and {other.ragged_rank}.")
-        for a, b in zip(found[0].nested_row_splits, other.nested_row_splits):
-            _require(logic.equal(a, casting.cast(b, a.dtype)), "the ragged arguments must have the same rows:", a, b)
+        for levels in zip(found[0]._levels, other._levels):
+            require_same_rows(levels)
     args, kwargs = nest.map_structure(lambda x: x.flat_values if isinstance(x, RaggedTensor) else x, (args, kwargs))
     return found[0].with_flat_values(op(*args, **kwargs))
+
+
+def _rules() -> Any:
+    """Loads the rules by which ops take ragged tensors."""
+    return importlib.import_module(f"{__package__}.ragged_math")
 
 
 def _operator(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[RaggedTensor, Any], Any]:
     def apply(self: RaggedTensor, other: Any) -> Any:
         if other is None:
             return NotImplemented
-        if not isinstance(other, RaggedTensor):
-            other = convert_to_tensor(other, dtype_hint=self.dtype)
-            if len(other.shape) >= len(self.flat_values.shape):
-                raise NotImplementedError(f"Cannot broadcast a tensor of shape {other.shape} along a ragged axis.")
-        return map_flat_values(function, *((other, self) if reflected else (self, other)))
+        return _rules().broadcast_apply(function, (other, self) if reflected else (self, other))
 
     return apply
 

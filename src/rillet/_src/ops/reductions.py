@@ -17,6 +17,7 @@ from rillet._src.core.elementwise import LARGE
 from rillet._src.core.errors import invalid
 from rillet._src.core.kernels import QUIET
 from rillet._src.core.op import Op, composite
+from rillet._src.core.overloads import overloadable
 from rillet._src.core.shapes import NotStaticError
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, normalize_axis, product
 from rillet._src.core.tensor import EagerTensor, Tensor
@@ -99,7 +100,7 @@ def _public(name: str, op: Op, reduce: _Reduce, allowed: Sequence[DType], summar
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"{summary} along `axis`, or along every axis."
-    return function
+    return overloadable(function)
 
 
 def _static_axes(input: Tensor, axis: Tensor) -> list[int]:
@@ -266,6 +267,7 @@ def reduce_logsumexp(input_tensor: Any, axis: Any = None, keepdims: bool = False
     return arithmetic.add(logarithm, peak if keepdims else reduce_sum(peak, axis), name)
 
 
+@overloadable
 def reduce_variance(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """The mean squared distance from the mean."""
     x = convert_to_tensor(input_tensor)

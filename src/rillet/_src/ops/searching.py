@@ -11,6 +11,7 @@ from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import INDICES, REALS, DType
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import composite, kernel
+from rillet._src.core.overloads import overloadable
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, merge, product
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import arithmetic, basic, casting, gathering, joining, logic, reductions, shaping
@@ -29,6 +30,7 @@ def _where_shape(condition: Spec) -> Shape:
     return UNKNOWN, UNKNOWN if condition.dims is None else condition.rank
 
 
+@overloadable
 def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
     """`x` where `condition` is true and `y` elsewhere. Without them, the indices of the true elements."""
     if (x is None) != (y is None):

@@ -13,6 +13,7 @@ from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import INDICES, DType
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import Op, composite, kernel
+from rillet._src.core.overloads import overloadable
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import (
     UNKNOWN,
@@ -99,6 +100,7 @@ def size_op(input: Array, *, out_type: DType = dtypes.int32) -> Array:
     return _fitted(input.size, out_type)
 
 
+@overloadable
 def size(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
     """The number of elements."""
     if getattr(input, "dense_shape", None) is not None:
@@ -111,6 +113,7 @@ def rank_op(input: Array) -> int:
     return input.ndim
 
 
+@overloadable
 def rank(input: Any, name: str | None = None) -> Tensor:
     """The number of axes."""
     if getattr(input, "dense_shape", None) is not None:
@@ -244,6 +247,7 @@ def _expand_dims_shape(input: Spec, axis: Spec) -> Shape:
 expand_dims_op.gradient(_reshape_gradient)
 
 
+@overloadable
 def expand_dims(input: Any, axis: Any, name: str | None = None) -> Tensor:
     """Inserts an axis of size 1."""
     if type(axis) is int and is_immediate(input) and -1 <= axis <= input.array.ndim:

@@ -12,6 +12,7 @@ import numpy as np
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import FLOATS, INEXACT, DType
 from rillet._src.core.elementwise import Elementwise, formula, unary
+from rillet._src.core.overloads import overloadable
 from rillet._src.core.specs import Array
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import arithmetic, casting, logic
@@ -100,6 +101,7 @@ erf = smooth("Erf", _error_function(math.erf, 1), lambda x, y: _erf_slope(x), FL
 erfc = smooth("Erfc", _error_function(math.erfc, -1), lambda x, y: -_erf_slope(x), FLOATS)
 
 
+@overloadable
 def log_sigmoid(x: Any, name: str | None = None) -> Tensor:
     """`log(sigmoid(x))`, accurate far from zero too."""
     x = convert_to_tensor(x)

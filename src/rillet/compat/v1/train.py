@@ -12,6 +12,19 @@ from rillet._src.saving.graph_export import export_meta_graph
 from rillet._src.saving.model_files import write_graph
 from rillet._src.saving.saver import Saver, import_meta_graph
 from rillet._src.summaries.events import summary_iterator
+from rillet._src.training.hooks import (
+    CheckpointSaverHook,
+    LoggingTensorHook,
+    NanLossDuringTrainingError,
+    NanTensorHook,
+    SecondOrStepTimer,
+    SessionRunArgs,
+    SessionRunContext,
+    SessionRunHook,
+    SessionRunValues,
+    StopAtStepHook,
+)
+from rillet._src.training.monitored import ChiefSessionCreator, MonitoredSession, MonitoredTrainingSession, Scaffold
 from rillet._src.training.optimizer import Optimizer
 from rillet._src.training.optimizers import (
     AdadeltaOptimizer,
