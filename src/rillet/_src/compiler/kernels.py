@@ -57,6 +57,7 @@ class Expr:
     - `load`: element `detail` of `buffer`
     - `total`: the result of the kernel's reduction
     - `require`: its second argument. The call fails unless its first is true
+    - `after`: its second argument. Its first is evaluated for the checks in it
     """
 
     __slots__ = ("args", "buffer", "detail", "dtype", "loops", "op")

@@ -18,6 +18,7 @@ from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array
 
 Registers: TypeAlias = dict[int, Array]
+ENTROPY = -1  # A register that holds two new random words on each call.
 Pattern: TypeAlias = tuple[int | str, ...]  # Numbers, or the names of symbols.
 
 
@@ -64,18 +65,23 @@ class Requirements:
         for register, pattern in self.values.items():
             if not _bind(pattern, registers[register].ravel().tolist(), sizes):
                 return None
-        firsts: dict[int, int] = {}
+        firsts: dict[Any, int] = {}
         for register, wanted in self.resources.items():
             resource = registers[register][()]
-            if (firsts.setdefault(id(resource), register), describe(resource)) != wanted:
+            if (firsts.setdefault(identify(resource), register), describe(resource)) != wanted:
                 return None
         return None if self.conditions.evaluate(sizes) is None else sizes
 
 
 def describe(resource: Any) -> tuple[DType, tuple[int, ...]] | None:
-    """The dtype and shape of an initialized variable."""
-    array = resource.array if isinstance(resource, Cell) else None
+    """The dtype and shape of a variable that native code can hold: an initialized one, whose shape is fixed."""
+    array = resource.array if isinstance(resource, Cell) and resource.contents.static_shape.is_fully_defined() else None
     return None if array is None else (resource.contents.dtype, array.shape)
+
+
+def identify(resource: Any) -> Any:
+    """Variables are told apart. Other resources of one kind count as one, so a new iterator needs no new plan."""
+    return id(resource) if type(resource) is Cell else type(resource)
 
 
 def _bind(pattern: Pattern, numbers: Any, sizes: dict[str, int]) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 from rillet._src.compiler import control, state, values
 from rillet._src.compiler.kernels import Buffer, Region
 from rillet._src.compiler.lowering import LOWERINGS
-from rillet._src.compiler.segments import Requirements, Segment, describe
+from rillet._src.compiler.segments import Requirements, Segment, describe, identify
 from rillet._src.compiler.slots import Call, Slot, When, of_sizes, uniform
 from rillet._src.compiler.symbols import SMALLEST_SYMBOL, Assumptions, size_symbol
 from rillet._src.compiler.values import DenseList, Stored, UnsupportedError, Value, current_region
@@ -58,7 +58,7 @@ class Specialiser(Context):
         self.demanding = False  # Whether a rule that asks for a value may specialise the stage on its inputs' values.
         self.next_register = segment.registers
         self._merged: dict[Any, list[Slot]] = {}
-        self._first_registers: dict[int, int] = {}
+        self._first_registers: dict[Any, int] = {}
         self._journal: list[Callable[[], Any]] = []
         self._composites = self._demands = 0
 
@@ -295,7 +295,7 @@ class Specialiser(Context):
             self.requirements.shapes[slot.register], dims = self._pattern(f"s{slot.register}", array.shape, fixed)
             slot.dims = tuple(dims)
             if slot.dtype is dtypes.resource and not dims:
-                first = self._first_registers.setdefault(id(array[()]), slot.register)
+                first = self._first_registers.setdefault(identify(array[()]), slot.register)
                 self.requirements.resources[slot.register] = first, describe(array[()])
         _, held = self.requirements.resources.get(slot.register, (0, None))
         return held and Spec(*held)
@@ -341,4 +341,5 @@ class Specialiser(Context):
 
     def stored(self, shape: Any, dtype: DType, kind: str, key: Any) -> Stored:
         region = self.main if kind == "input" else self.main.path[0]
-        return Stored(shape, Buffer(dtype, product([values.extent(size) for size in shape]), region, kind, key))
+        with values.within(self.main):
+            return Stored(shape, Buffer(dtype, product([values.extent(size) for size in shape]), region, kind, key))

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from rillet._src.compiler.kernels import Buffer, Region
 from rillet._src.compiler.lowering.winograd import shortcuts
 from rillet._src.compiler.scheduling import schedule
-from rillet._src.compiler.segments import Input, Instruction, Segment, Stage
+from rillet._src.compiler.segments import ENTROPY, Input, Instruction, Segment, Stage
 from rillet._src.compiler.slots import Call, Slot, When
 from rillet._src.compiler.specialisation import Specialiser
+from rillet._src.compiler.state import READERS
 from rillet._src.compiler.symbols import Formulas, Index
 from rillet._src.compiler.values import DenseList
 from rillet._src.core.dtypes import DType
 from rillet._src.core.specs import Array
-from rillet._src.ops.variables import READERS
 
 _NEW_LISTS = ("TensorListReserve", "TensorListFromTensor")
 
@@ -149,6 +149,8 @@ def _program(specialiser: Specialiser, exported: Sequence[Slot]) -> Program:
         outputs.append(Output(Buffer(value.dtype, value.count, main, "output", slot.register), value.shape, is_list))
         results.append((value, outputs[-1].buffer))
     for register, value in variables.written.items():
+        if register == ENTROPY:
+            continue
         buffer = variables.initial[register].buffer
         buffer.kind, buffer.owner, buffer.varies_in = "state", main, main
         results.append((value, buffer))

@@ -11,17 +11,20 @@ from typing import TYPE_CHECKING, Any
 
 from rillet._src.compiler import values
 from rillet._src.compiler.lowering.indexing import scattered
+from rillet._src.compiler.segments import ENTROPY
 from rillet._src.compiler.slots import Slot, When
 from rillet._src.compiler.values import Stored, UnsupportedError, Value
 from rillet._src.core import dtypes
 from rillet._src.core.dtypes import DType
 from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
-from rillet._src.ops.variables import READERS
+from rillet._src.ops import variables as variable_ops
 
 if TYPE_CHECKING:
     from rillet._src.compiler.specialisation import Specialiser
 
+# Stateful ops that change nothing that the program can see.
+READERS = variable_ops.READERS | {"LookupTableFindV2", "LookupTableSizeV2", "_FreshKeyCounter"}
 _WORLD, _SOME_RESOURCE, _EACH_RESOURCE = "world", "some resource", "each resource"
 
 
@@ -131,10 +134,24 @@ def _assert(specialiser: Specialiser, op: Op, inputs: list[Slot], attrs: Attrs) 
     return []
 
 
+def _fresh_key(specialiser: Specialiser, op: Op, inputs: list[Slot], attrs: Attrs) -> list[Slot]:
+    """Each draw takes the call's random key and the next counter, which loops carry as they do a variable."""
+    variables = specialiser.variables
+    if ENTROPY not in variables.initial:
+        variables.initial[ENTROPY] = specialiser.stored((2,), dtypes.uint64, "input", ENTROPY)
+    words, second = variables.read(ENTROPY), values.of_index((2,), lambda index: index[0], dtypes.uint64)
+    variables.write(ENTROPY, values.pointwise((2,), dtypes.uint64, partial(values.apply, "AddV2"), words, second))
+    counter = values.pointwise((2,), dtypes.uint64, partial(values.apply, "Mul"), words, second)
+    outputs = [specialiser.holding(value) for value in (values.sliced(words, [(0, 1, 1)]), counter)]
+    specialiser.record(op, attrs, inputs, outputs, When.NATIVE)
+    return outputs
+
+
 RULES: dict[str, Callable[[Specialiser, Op, list[Slot], Attrs], list[Slot]]] = {
     "ReadVariableOp": _read,
     "AssignVariableOp": _write,
     "ResourceScatterAdd": _write,
     "ResourceScatterUpdate": _write,
     "Assert": _assert,
+    "_FreshKeyCounter": _fresh_key,
 }

@@ -210,7 +210,7 @@ def is_constant(value: Integer) -> bool:
 
 
 def estimate(size: Integer) -> int:
-    """A size's likely order. It ignores the symbols' present values, so choices do not depend on which call came first."""
+    """A size's likely order. It ignores the symbols' present values, so no choice depends on the first call."""
     return sum(factor * _LIKELY_SYMBOL ** len(monomial) for monomial, factor in terms_of(size).items())
 
 

@@ -17,6 +17,7 @@ from rillet._src.compiler.symbols import (
     Index,
     Integer,
     Poly,
+    atoms_in,
     data_index,
     extent,
     flatten,
@@ -296,6 +297,14 @@ def within_range(index: Expr, size: Integer) -> Expr:
 
 def checked_index(index: Expr, size: Integer, needs_check: bool = True) -> Integer:
     return data_index(within_range(index, size) if needs_check else convert(index, dtypes.int64), size)
+
+
+def read_checked(read: Read, source: Value, index: Index) -> Expr:
+    """Keeps the checks in an index even if the element does not depend on it, as in a constant."""
+    element = read(source, index)
+    for atom in (atom for part in index for atom in atoms_in(part) if atom.kind == "data"):
+        element = apply("after", atom.args[0], element)
+    return element
 
 
 def classified(size: Integer) -> Integer:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rillet._src.core import dtypes, nest
@@ -13,7 +13,7 @@ from rillet._src.core.tensor import Tensor
 from rillet._src.core.type_specs import TensorSpec, TypeSpec
 from rillet._src.graph.control_flow import stop_gradients, while_loop
 from rillet._src.graph.tensor_array import TensorArray
-from rillet._src.ops import casting, joining, shaping
+from rillet._src.ops import casting, joining, lists, shaping
 from rillet._src.ops.ragged_tensor import RaggedTensor, RaggedTensorSpec
 
 
@@ -48,8 +48,12 @@ def _sweep(
     length: int | None,
     specs: list[TensorSpec],
     reverse: bool,
+    like: Sequence[Tensor] = (),
 ) -> tuple[Any, list[Tensor]]:
-    """Runs `state, rows = step(state, element)` over the elements. Gives the last state, and the rows stacked."""
+    """Runs `state, rows = step(state, element)` over the elements. Gives the last state, and the rows stacked.
+
+    The rows are shaped `like` these, if given, which tells the result's shape when there are no elements.
+    """
     leaves = nest.flatten(elems)
     if executing_eagerly() and length:
         elements, rows = list(zip(*(x if isinstance(x, RaggedTensor) else joining.unstack(x) for x in leaves))), []
@@ -69,6 +73,8 @@ def _sweep(
 
     arrays = [TensorArray(x.dtype, count, element_shape=x.shape, infer_shape=not isinstance(x, _Piece)) for x in specs]
     _, state, arrays = while_loop(lambda done, *_: done < count, body, (0, state, arrays))
+    if like:
+        return state, [lists.stack(a.flow, shaping.shape(x), element_dtype=x.dtype) for a, x in zip(arrays, like)]
     results = [array.concat() if isinstance(spec, _Piece) else array.stack() for spec, array in zip(specs, arrays)]
     for spec, result in zip(specs, results):
         result.set_shape(spec.shape if isinstance(spec, _Piece) else TensorShape([length]) + result.shape[1:])
@@ -159,7 +165,7 @@ def _fold(fn: Any, elems: Any, initializer: Any, reverse: bool, back_prop: bool,
         return nest.pack_sequence_as(before, leaves), leaves if keep_all else []
 
     specs = [TensorSpec.from_tensor(leaf) for leaf in first] if keep_all else []
-    result, stacks = _sweep(step, state, elems, length, specs, reverse)
+    result, stacks = _sweep(step, state, elems, length, specs, reverse, first if keep_all else ())
     if keep_all:
         if initializer is None:
             stacks = [

@@ -8,8 +8,9 @@ from typing import Any
 
 from rillet._src.backends.cpu import timeline
 from rillet._src.backends.cpu.calls import Binding, FailedError, StaleError, prepared_call
-from rillet._src.compiler.segments import Input, Instruction, Registers, Stage
+from rillet._src.compiler.segments import Instruction, Registers, Stage, identify
 from rillet._src.core import dtypes
+from rillet._src.core.cell import Cell
 from rillet._src.core.context import runtime, using
 from rillet._src.core.errors import ResourceExhaustedError
 from rillet._src.core.kernels import run_checked
@@ -51,7 +52,8 @@ class _Step:
         self.next = _Runner(following) if stage.rest.instructions else None
         shapes = {register: held[1] for register, (_, held) in stage.requirements.resources.items() if held}
         self.binding = stage.program and Binding(stage.program, registers, shapes)
-        self.resources = [registers[register][()] for register in stage.requirements.resources]  # Keeps their ids.
+        resources = [registers[register][()] for register in stage.requirements.resources]
+        self.cells = [resource for resource in resources if type(resource) is Cell]  # So that their ids stay theirs.
         made = [result.register for result in stage.program.results] if stage.program else [
             *stage.constants, *(register for instruction in stage.instructions for register in instruction.outputs)
         ]  # fmt: skip
@@ -98,7 +100,7 @@ class _Runner:
         shapes, values, resources = self.watched
         key = tuple([registers[register].shape for register in shapes])
         if values or resources:
-            key += (*[registers[r].tobytes() for r in values], *[id(registers[r][()]) for r in resources])
+            key += (*[registers[r].tobytes() for r in values], *[identify(registers[r][()]) for r in resources])
         return key
 
     def plan(self, registers: Registers) -> tuple[_Step, Any]:
@@ -113,7 +115,7 @@ class _Runner:
         )
         if watched != self.watched or len(self.plans) >= _PLANS_KEPT:
             self.plans, self.watched = {}, watched
-        identity = id(stage), *[id(registers[register][()]) for register in wanted.resources]
+        identity = id(stage), *[identify(registers[register][()]) for register in wanted.resources]
         if identity not in self.steps:
             if len(self.steps) >= _BINDINGS_KEPT:
                 self.plans, self.steps = {}, {}
@@ -153,15 +155,7 @@ class Executable:
 
     @cached_property
     def _runner(self) -> _Runner:
-        inputs = [
-            Input(
-                x.dtype.base_dtype,
-                register in self.bound,
-                None if self.polymorphic or register in self.bound else x.shape.sizes,
-            )
-            for register, x in enumerate(self.function.inputs)
-        ]
-        return _Runner(variants_of(self.function, inputs))
+        return _Runner(variants_of(self.function, len(self.bound), self.polymorphic))
 
     def __call__(self, arrays: Sequence[Array], borrowed: bool = False) -> list[Array]:
         """`borrowed` arrays are the user's own: they may change later, and so may the results, which are then new."""

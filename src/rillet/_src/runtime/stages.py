@@ -7,7 +7,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -88,19 +88,24 @@ def _compile(segment: Segment, registers: Mapping[int, Array]) -> Stage:
 _alive: weakref.WeakValueDictionary[str, Variants] = weakref.WeakValueDictionary()
 
 
-def variants_of(function: Function, inputs: Sequence[Input]) -> Variants:
-    """Shared by all functions with the same content, such as traces that differ only in their batch size."""
-    fingerprint = Fingerprint(function)
-    key = cache.key_of(fingerprint.key, inputs, target.host())
-    given = tuple(range(len(inputs)))
-    results = tuple(range(len(given), len(given) + len(function.outputs)))
+def segment_of(function: Function, bound: int = 0, polymorphic: bool = False) -> Segment:
+    """A call of the function, whose last `bound` inputs never change."""
+    free = len(function.inputs) - bound
+    inputs = {
+        register: Input(
+            x.dtype.base_dtype, register >= free, None if polymorphic or register >= free else x.shape.sizes
+        )
+        for register, x in enumerate(function.inputs)
+    }
+    results = range(len(inputs), len(inputs) + len(function.outputs))
     types = [[tensor.dtype.base_dtype for tensor in tensors] for tensors in (function.inputs, function.outputs)]
     attrs = calls.stateful_call.bind(types[0], {"Tin": types[0], "Tout": types[1], "f": function})
-    segment = Segment(
-        dict(enumerate(inputs)),
-        {},
-        [Instruction(calls.stateful_call, attrs, given, results)],
-        list(results),
-        len(given + results),
-    )
+    call = Instruction(calls.stateful_call, attrs, tuple(inputs), tuple(results))
+    return Segment(inputs, {}, [call], list(results), results.stop)
+
+
+def variants_of(function: Function, bound: int, polymorphic: bool) -> Variants:
+    """Shared by all functions with the same content, such as traces that differ only in their batch size."""
+    fingerprint, segment = Fingerprint(function), segment_of(function, bound, polymorphic)
+    key = cache.key_of(fingerprint.key, segment.inputs, target.host())
     return _alive.setdefault(key, Variants(segment, key, fingerprint))

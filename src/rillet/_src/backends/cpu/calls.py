@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from operator import attrgetter, is_
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from rillet._src.backends.cpu import machine
 from rillet._src.backends.cpu.entry import entry
 from rillet._src.backends.cpu.images import Image, Layout
+from rillet._src.compiler.segments import ENTROPY
 from rillet._src.core.cell import Cell, aligned_empty
 from rillet._src.core.specs import Array
 
@@ -74,6 +76,8 @@ class Binding:
         self.cells: list[Cell] = [cell for cell, _ in self._weights.values()]
         main = [image.places[number] for number in image.main.places]
         self.inputs: list[int] = [place.key for place in main if place.kind == "input"]
+        self.needs_entropy = ENTROPY in self.inputs  # It sorts first.
+        del self.inputs[: self.needs_entropy]
         self.state: list[Cell] = [registers[place.key][()] for place in main if place.kind == "state"]
         self.state_shapes = [shapes[place.key] for place in main if place.kind == "state"]
         self.locks = [cell.lock for cell in sorted(self.state, key=id)]
@@ -143,4 +147,6 @@ def prepared_call(binding: Binding, sizes: Mapping[str, int]) -> Any:
             for lock in locks[:held]:
                 lock.release()
 
+    if binding.needs_entropy:
+        return lambda *arrays: run(np.frombuffer(os.urandom(16), np.uint64), *arrays)
     return run

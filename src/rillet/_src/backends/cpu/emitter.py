@@ -187,6 +187,8 @@ class Emitter:
             assert self.total
             return self.total
         args = [self.value(arg, memo) for arg in expr.args]
+        if expr.op == "after":
+            return args[1]
         if expr.op != "require":
             return scalars.operate(expr.op, expr.dtype, expr.args[-1].dtype, *args)
         if self._failed is None:

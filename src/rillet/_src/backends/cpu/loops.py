@@ -20,7 +20,7 @@ _COSTLY = {
     **dict.fromkeys(["RealDiv", "Sqrt"], 6),
     **dict.fromkeys(["Erf", "Erfc"], 32),
     **dict.fromkeys(["Pow", "Sin", "Cos", "FloorDiv", "FloorMod", "TruncateDiv", "TruncateMod"], 100),
-    "constant": 0,
+    **dict.fromkeys(["constant", "after"], 0),
 }
 
 

@@ -22,6 +22,7 @@ from rillet._src.compiler.values import (
     checked_index,
     compare,
     convert,
+    read_checked,
 )  # fmt: skip
 from rillet._src.core import dtypes
 from rillet._src.core.dtypes import DType
@@ -63,7 +64,9 @@ def _slice(source: Value, ranges: Sequence[Any], begin: Operand, positions: Sequ
     starts = _starts(ranges, begin, positions, source.shape, wraps)
 
     def element(index: Index, read: Read) -> Expr:
-        return read(source, tuple(start(read) + axis[1] * i for start, axis, i in zip(starts, ranges, index)))
+        return read_checked(
+            read, source, tuple(start(read) + axis[1] * i for start, axis, i in zip(starts, ranges, index))
+        )
 
     return Computed([count for _, _, count in ranges], source.dtype, [source, begin.native], element, fallible=True)
 
@@ -126,7 +129,7 @@ def _gather(out: Spec, params: Operand, indices: Operand, axis: Operand, *, batc
 
     def element(index: Index, read: Read) -> Expr:
         row = read(chosen, index[:batch] + index[at:after])
-        return read(source, (*index[:at], checked_index(row, source.shape[at], fallible), *index[after:]))
+        return read_checked(read, source, (*index[:at], checked_index(row, source.shape[at], fallible), *index[after:]))
 
     return Computed(out.shape, out.dtype, [source, chosen], element, fallible=fallible)
 
@@ -141,7 +144,7 @@ def _gather_nd(out: Spec, params: Operand, indices: Operand, *, bad_indices_poli
 
     def element(index: Index, read: Read) -> Expr:
         rows = [checked_index(read(chosen, (*index[:outer], i)), source.shape[i]) for i in range(depth)]
-        return read(source, (*rows, *index[outer:]))
+        return read_checked(read, source, (*rows, *index[outer:]))
 
     return Computed(out.shape, out.dtype, [source, chosen], element, fallible=True)
 
@@ -224,7 +227,7 @@ def _get_item(out: Spec, handle: Operand, index: Operand, element_shape: Operand
     require_elements(stacked)
 
     def element(index: Index, read: Read) -> Expr:
-        return read(stacked, (checked_index(read(at, (0,) * len(at.shape)), stacked.shape[0]), *index))
+        return read_checked(read, stacked, (checked_index(read(at, (0,) * len(at.shape)), stacked.shape[0]), *index))
 
     return Computed(stacked.shape[1:], element_dtype, [stacked, at], element, fallible=True)
 

@@ -87,7 +87,7 @@ def _stacked(parts: Sequence[Value], axis: int) -> Value:
 
 
 def convolve(pad: Callable[[Shape], Value], weights: Value, output: Shape) -> Value:
-    """`weights` is `[3, ..., depth, width]`. `pad(extra)` gives the padded input, with that much more after each axis."""
+    """`weights` is `[3, ..., depth, width]`. `pad(extra)` gives the padded input, with that much more at its ends."""
     shortcuts.get().append("winograd")  # type: ignore[union-attr]
     axes, (depth, width) = len(output), weights.shape[-2:]
     tiles = [extent(ceil_div(size, 2)) for size in output]
