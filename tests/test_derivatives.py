@@ -266,3 +266,39 @@ def test_loops_are_differentiated_in_native_code(tensorflow, tmp_path, monkeypat
     for pair in zip(got, wanted):
         assert_close(*pair)
     assert not [name for name in on_host if "While" in name], on_host
+
+
+def test_a_scan_of_one_row_of_unknown_size():
+    scan = tf.function(lambda x: tf.scan(tf.multiply, x), [tf.TensorSpec([None, None])])
+    assert slope(tf, scan, tf.ones([1, 2])).numpy().tolist() == [[1, 1]]
+
+
+def test_second_derivatives_that_shortcuts_lose(run):
+    def hessian(f, x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            first = slope(tf, f, x)
+        return tape.jacobian(first, x)
+
+    products = run(lambda: hessian(tf.math.cumprod, tf.constant([0.0, 2, 0])))
+    assert products.numpy().tolist() == [[0, 1, 2], [1, 0, 0], [2, 0, 0]]
+    variance = run(lambda: hessian(lambda x: tf.nn.moments(x, [0])[1], tf.constant([1.0, 4])))
+    assert variance.numpy().tolist() == [[0.5, -0.5], [-0.5, 0.5]]
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_the_gradient_of_qr_with_unknown_sizes(full):
+    def gradient(x):
+        return slope(tf, lambda x: [tf.sin(part) for part in tf.linalg.qr(x, full)], x)
+
+    x = tf.constant(floats(2, 3))
+    assert_close(tf.function(gradient, [tf.TensorSpec([None, None])])(x), gradient(x))
+
+
+def test_lists_that_are_read_twice_add_their_gradients():
+    def f(x):
+        rows = tf.TensorArray(tf.float32, 3).unstack(x)
+        return tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y * rows.read(i) + rows.read(0)), (0, x[1]))[1]
+
+    x = tf.constant(floats(3, 2))
+    assert_close(tf.function(lambda x: slope(tf, f, x))(x), slope(tf, f, x))

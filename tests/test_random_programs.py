@@ -123,11 +123,14 @@ def outcome(tf, lines, arrays, count, mode):
 def test_program(seed, tensorflow):
     program = generate(seed, tensorflow)
     wanted, limit = outcome(tensorflow, *program, "eager"), 3e-4 if program[1][0].dtype == np.float32 else 1e-6
+    # Some programs magnify rounding. TensorFlow's own answer to inputs that differ in the last digits shows how much.
+    nudged = [array * (1 + 4 * np.finfo(array.dtype).eps) for array in program[1]]
+    noises = [np.abs(a - b).max() for a, b in zip(wanted, outcome(tensorflow, program[0], nudged, program[2], "eager"))]
     for mode in "eager", *(("inside", "around, unknown sizes") if seed % 2 else ("around", "inside, unknown sizes")):
         try:
-            for got, expected in zip(outcome(rillet, *program, mode), wanted, strict=True):
+            for got, expected, noise in zip(outcome(rillet, *program, mode), wanted, noises, strict=True):
                 scale = max(1, np.abs(expected).max())
-                np.testing.assert_allclose(got, expected, rtol=0, atol=limit * scale, strict=True)
+                np.testing.assert_allclose(got, expected, rtol=0, atol=limit * scale + 4 * noise, strict=True)
         except Exception as error:
             error.add_note("\n".join([f"{mode}: {[x.shape for x in program[1]]}, count {program[2]}", *program[0]]))
             raise

@@ -198,7 +198,7 @@ class Builder:
         if type(index) is int and index == 0:
             return base
         [offset] = self.alike(index)
-        return self.pure(f"getelementptr {kind}, {base}, {offset}", "ptr", offset.lanes)
+        return self.pure(f"getelementptr {kind}, {base}, {offset}", "ptr", offset.lanes or base.lanes)
 
     def load(self, pointer: Val, kind: str, lanes: int = 0, mask: Val | None = None, pure: bool = False) -> Val:
         """Lanes that `mask` leaves out are zero, and their memory is not touched. A vector of pointers gathers."""
