@@ -44,6 +44,7 @@ tf.while_loop(lambda i, s, t: i < count, lambda i, s, t: (i + 1, tf.sin({h}), s 
 tf.while_loop(lambda s: tf.reduce_sum(s * s) > 0.137, lambda s: [tf.sin({f}) * s / 2], [x], maximum_iterations=5)[0]
 tf.while_loop(lambda i, s: i < 3, lambda i, s: (i + 1, tf.cond(i == 1, lambda: tf.sin({f}), lambda: s * x)), (0, x))[1]
 tf.while_loop(lambda i, s: i < count, lambda i, s: (i + 1, s * tf.reduce_mean(w.assign(w * 0.9))), (0, x))[1]
+tf.while_loop(lambda i, s: i < tf.shape(x)[0], lambda i, s: (i + 1, tf.sin(s * x[i] + tf.gather(x, [i, 0])[0])), (0, x[0]))[1]
 tf.scan(lambda s, t: tf.tanh({h}), x); tf.map_fn(lambda s: {f} * tf.reduce_max(y), x); tf.foldl(lambda s, t: tf.sin({h}), x)
 tf.function(lambda s, t: {f} * tf.reduce_sum(t * tf.reduce_mean(w)), autograph=False)(x, y)"""
 UPDATES = """w.assign_add(tf.sin(w) * tf.reduce_mean(x)) * 1; w.assign(w * 0.5 + tf.reduce_max(x)) * 1; w * x; tf.gather(w, [0, 0])

@@ -224,7 +224,8 @@ def _set_item_gradient(
         rest = set_item(grad, index, creation.zeros_like(item))
         return resize(rest, length(input_handle)) if resize_if_index_out_of_bounds else rest
 
-    return of_list, None, lambda: get_item(grad, index, shaping.shape(item), element_dtype=item.dtype)
+    of_item = get_item(grad, index, shaping.shape(item), element_dtype=item.dtype)  # First, so the write is in place.
+    return of_list, None, of_item
 
 
 def _pushed(items: TensorList, item: Array) -> TensorList:

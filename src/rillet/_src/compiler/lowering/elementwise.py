@@ -6,15 +6,27 @@ from functools import partial
 from typing import Any
 
 from rillet._src.compiler.kernels import Expr, literal
+from rillet._src.compiler.lowering.indexing import OverZeros
 from rillet._src.compiler.lowering.registry import Operand, lowers
-from rillet._src.compiler.values import UnsupportedError, Value, apply, compare, converted, filled, pointwise, widened
+from rillet._src.compiler.values import (
+    Stored,
+    UnsupportedError,
+    Value,
+    apply,
+    compare,
+    converted,
+    filled,
+    pointwise,
+    same_shape,
+    widened,
+)
 from rillet._src.core import dtypes
 from rillet._src.core.dtypes import DType
 from rillet._src.core.specs import Spec
 
 # The scalar operations that a back end provides.
 _PRIMITIVES = """
-    AddV2 Sub Mul RealDiv Maximum Minimum Neg Abs Sqrt Floor Ceil Rint Exp Expm1 Log Log1p Tanh Sigmoid Erf Erfc Sin Cos
+    Sub Mul RealDiv Maximum Minimum Neg Abs Sqrt Floor Ceil Rint Exp Expm1 Log Log1p Tanh Sigmoid Erf Erfc Sin Cos
     Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot
     BitwiseAnd BitwiseOr BitwiseXor Invert LeftShift RightShift SelectV2
 """
@@ -48,6 +60,16 @@ for _name in "Equal", "NotEqual":
     lowers(_name)(partial(_equality, _name))
 for _name in _DIVISIONS:
     lowers(_name)(partial(_division, _name))
+
+
+@lowers("AddV2")
+def _add(out: Spec, x: Operand, y: Operand) -> Value:
+    """A loop that sums the gradients of slices touches only each slice."""
+    total, part = x.native, y.native
+    is_carried = isinstance(total, Stored) and total.buffer.kind == "temporary" and out.dtype not in dtypes.HALVES
+    if is_carried and isinstance(part, OverZeros) and same_shape(total.shape, part.shape):
+        return part.added_to(total)
+    return _primitive("AddV2", out, x, y)
 
 
 @lowers("Square")

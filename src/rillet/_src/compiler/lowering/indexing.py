@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from rillet._src.compiler.values import (
     DenseList,
     Piece,
     Read,
+    Stored,
     UnsupportedError,
     Value,
     apply,
@@ -31,6 +33,17 @@ from rillet._src.core.specs import UNKNOWN, Shape, Size, Spec
 from rillet._src.ops import slicing
 
 Start = Callable[[Read], Integer]
+
+# The elements that have been read from each list that a loop carries.
+_taken: weakref.WeakKeyDictionary[Value, list[weakref.ref[Value]]] = weakref.WeakKeyDictionary()
+
+
+class OverZeros(Assembled):
+    """One piece among zeros: the gradient of a slice or a gather."""
+
+    def added_to(self, total: Value) -> Value:
+        pieces = [piece._replace(accumulate=True) for piece in self.pieces]
+        return Assembled(self.shape, self.dtype, pieces, total, fallible=self.fallible)
 
 
 def _starts(ranges: Sequence[Any], begin: Operand, positions: Sequence[int], shape: Index, wraps: bool) -> list[Start]:
@@ -110,7 +123,7 @@ def _unslice(
 
     zeros = values.filled(out.shape, 0, out.dtype)
     piece = Piece(part, place, (begin.native,) if positions else ())
-    return Assembled(out.shape, out.dtype, [piece], zeros, fallible=bool(positions))
+    return OverZeros(out.shape, out.dtype, [piece], zeros, fallible=bool(positions))
 
 
 def _can_fail(indices: Operand, size: Size) -> bool:
@@ -149,8 +162,8 @@ def _gather_nd(out: Spec, params: Operand, indices: Operand, *, bad_indices_poli
     return Computed(out.shape, out.dtype, [source, chosen], element, fallible=True)
 
 
-def scattered(base: Value, indices: Value, updates: Value, accumulate: bool) -> Value:
-    """`base`, with each row of `updates` written or added to the row that `indices` names."""
+def scattered(base: Value, indices: Value, updates: Value, accumulate: bool, after: Sequence[Value] = ()) -> Assembled:
+    """`base`, with each row of `updates` written or added to the row that `indices` names, once `after` are stored."""
     require_elements(base)
     rank = len(indices.shape)
 
@@ -162,7 +175,7 @@ def scattered(base: Value, indices: Value, updates: Value, accumulate: bool) -> 
         indices.shape, dtypes.int64, lambda i: values.within_range(i, base.shape[0]), indices, fallible=True
     )
     rows = values.broadcast(updates, indices.shape + base.shape[1:])
-    return Assembled(base.shape, base.dtype, [Piece(rows, place, (checked,), accumulate, range(rank))], base)
+    return Assembled(base.shape, base.dtype, [Piece(rows, place, (checked, *after), accumulate, range(rank))], base)
 
 
 @lowers("UnsortedSegmentSum")
@@ -181,7 +194,8 @@ def _segment_sum(out: Spec, data: Operand, segment_ids: Operand, num_segments: O
         rows,
     )
     targets = values.pointwise(ids.shape, ids.dtype, lambda i: apply("Maximum", i, zero), ids)
-    return values.converted(scattered(values.filled(out.shape, 0, rows.dtype), targets, kept, True), out.dtype)
+    sums = scattered(values.filled(out.shape, 0, rows.dtype), targets, kept, True)
+    return values.converted(OverZeros(sums.shape, sums.dtype, sums.pieces, sums.base), out.dtype)
 
 
 def _element_shape(element_shape: Operand) -> Shape | None:
@@ -229,7 +243,10 @@ def _get_item(out: Spec, handle: Operand, index: Operand, element_shape: Operand
     def element(index: Index, read: Read) -> Expr:
         return read_checked(read, stacked, (checked_index(read(at, (0,) * len(at.shape)), stacked.shape[0]), *index))
 
-    return Computed(stacked.shape[1:], element_dtype, [stacked, at], element, fallible=True)
+    item = Computed(stacked.shape[1:], element_dtype, [stacked, at], element, fallible=True)
+    if isinstance(stacked, Stored) and item.origin is stacked.origin:
+        _taken.setdefault(stacked, []).append(weakref.ref(item))
+    return item
 
 
 @lowers("TensorListSetItem")
@@ -237,7 +254,10 @@ def _set_item(out: Spec, handle: Operand, index: Operand, item: Operand, **_: An
     stacked = _stacked(handle, item.dtype, item.spec.shape)
     if not values.same_shape(stacked.shape[1:], item.native.shape):
         raise UnsupportedError
-    return handle.native._replace(stacked=scattered(stacked, values.reshaped(index.native, ()), item.native, False))
+    # A read that waited for its user would need the old list, and so a copy of it in every iteration.
+    taken = [value for reference in _taken.get(stacked, ()) if (value := reference())]
+    written = scattered(stacked, values.reshaped(index.native, ()), item.native, False, taken)
+    return handle.native._replace(stacked=written)
 
 
 @lowers("TensorListStack")
