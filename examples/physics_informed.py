@@ -1,5 +1,6 @@
 """Solves u'' = -pi^2 sin(pi x), with u(0) = u(1) = 0, by training a network on the equation rather than on data."""
 
+import itertools
 import math
 
 import rillet as tf
@@ -8,7 +9,7 @@ import rillet as tf
 class Network(tf.Module):
     def __init__(self, widths):
         super().__init__()
-        pairs = list(zip(widths, widths[1:]))
+        pairs = list(itertools.pairwise(widths))
         self.kernels = [tf.Variable(tf.random.normal([a, b], stddev=a**-0.5)) for a, b in pairs]
         self.biases = [tf.Variable(tf.zeros([b])) for _, b in pairs]
 

@@ -15,45 +15,58 @@ import rillet
 SEEDS = range(*map(int, os.environ.get("RANDOM_PROGRAMS", "0:12").split(":")))
 
 # Each keeps the shape and dtype of `x`, with which `y` agrees.
-UNARY = """tf.tanh(x); tf.sigmoid(x); tf.nn.relu(x); -x; tf.abs(x); tf.square(x); tf.exp(tf.sin(x)); tf.cos(x); x * 0.7 + 0.2
+UNARY = """
+tf.tanh(x); tf.sigmoid(x); tf.nn.relu(x); -x; tf.abs(x); tf.square(x); tf.exp(tf.sin(x)); tf.cos(x); x * 0.7 + 0.2
 tf.sqrt(x * x + 1); tf.math.log1p(x * x); tf.math.softplus(x); tf.nn.gelu(x); tf.nn.elu(x); tf.nn.leaky_relu(x); x ** 3
 tf.math.erf(x); tf.clip_by_value(x, -0.613, 0.837); tf.math.rsqrt(tf.abs(x) + 0.5); x - tf.stop_gradient(x) / 3
-x - tf.reduce_mean(x); tf.cast(tf.cast(x, tf.float64) / 3, x.dtype); tf.math.atan(x); tf.nn.silu(x); x % 0.7319"""
-BINARY = """x + y; x - y; x * y; x / (y * y + 1); tf.maximum(x, y + 0.0137); tf.minimum(x, y - 0.0137); tf.add_n([x + y, y - x])
+x - tf.reduce_mean(x); tf.cast(tf.cast(x, tf.float64) / 3, x.dtype); tf.math.atan(x); tf.nn.silu(x); x % 0.7319
+"""
+BINARY = """
+x + y; x - y; x * y; x / (y * y + 1); tf.maximum(x, y + 0.0137); tf.minimum(x, y - 0.0137); tf.add_n([x + y, y - x])
 tf.math.squared_difference(x, y); tf.where(x > y + 0.0137, x, y * 2); (tf.abs(x) + 0.5) ** tf.tanh(y)
 x * tf.cast((x > 0.113) | (y < -0.217), x.dtype); tf.math.atan2(x, y * y + 0.3)
-y * tf.cast(tf.cast(x * 3.137 + 0.0137, tf.int32) // 2 % 3, y.dtype)"""
+y * tf.cast(tf.cast(x * 3.137 + 0.0137, tf.int32) // 2 % 3, y.dtype)
+"""
 # `a` and `b` are axes of `x`, `n` is the size along `a`, and `k` is less than that.
-SHAPING = """tf.reduce_sum(x, {a}); tf.reduce_mean(x, {a}, keepdims=True); tf.reduce_max(x, {a}); tf.reduce_min(x, [{a}], True)
+SHAPING = """
+tf.reduce_sum(x, {a}); tf.reduce_mean(x, {a}, keepdims=True); tf.reduce_max(x, {a}); tf.reduce_min(x, [{a}], True)
 tf.reduce_logsumexp(x, {a}); tf.reduce_prod(tf.tanh(x), {a}); tf.reduce_sum(x, [{a}, {b}]); tf.nn.softmax(x, {a})
-tf.nn.log_softmax(x); tf.cumsum(x, {a}, {flag}, {other}); tf.transpose(x, {order}); tf.reverse(x, [{a}]); x[{k}]; x[..., ::-2]
-tf.reshape(x, [-1, {n}]); tf.reshape(x, [{n}, 1, -1]); tf.expand_dims(x, {a}); x[{k}:, None]; x[:, {k}::2]; tf.tile(x, {counts})
-tf.concat([x, y], {a}); tf.stack([x, y], {a}); tf.unstack(x, {n}, {a})[{k}]; tf.split(x, [{k}, -1], {a})[1]
-tf.pad(x, {paddings}); tf.pad(x, {paddings}, "SYMMETRIC"); tf.gather(x, [{k}, 0, {k}], axis={a}); tf.roll(x, {k}, {a})
-tf.gather_nd(x, [[{k}], [0]]); tf.matmul(x, y, transpose_a={flag}, transpose_b={other}); tf.matmul(x, x, transpose_b=True)
-tf.tensordot(x, y, [[{a}], [{b}]]); tf.einsum("...i,...i->...", x, y); tf.broadcast_to(x, tf.concat([[2], tf.shape(x)], 0))
-tf.math.unsorted_segment_sum(x, tf.range(tf.shape(x)[0]) % 2, 3); tf.tensor_scatter_nd_add(x, [[{k}]], y[:1])
-x * tf.cast(tf.range(tf.shape(x)[-1]), x.dtype); tf.linalg.band_part(x, 1, 0); tf.math.l2_normalize(x + 3, {a})
+tf.nn.log_softmax(x); tf.cumsum(x, {a}, {flag}, {other}); tf.transpose(x, {order}); tf.reverse(x, [{a}]); x[{k}]
+x[..., ::-2]; tf.reshape(x, [-1, {n}]); tf.reshape(x, [{n}, 1, -1]); tf.expand_dims(x, {a}); x[{k}:, None]; x[:, {k}::2]
+tf.tile(x, {counts}); tf.concat([x, y], {a}); tf.stack([x, y], {a}); tf.unstack(x, {n}, {a})[{k}]
+tf.split(x, [{k}, -1], {a})[1]; tf.pad(x, {paddings}); tf.pad(x, {paddings}, "SYMMETRIC")
+tf.gather(x, [{k}, 0, {k}], axis={a}); tf.roll(x, {k}, {a}); tf.gather_nd(x, [[{k}], [0]])
+tf.matmul(x, y, transpose_a={flag}, transpose_b={other}); tf.matmul(x, x, transpose_b=True)
+tf.tensordot(x, y, [[{a}], [{b}]]); tf.einsum("...i,...i->...", x, y)
+tf.broadcast_to(x, tf.concat([[2], tf.shape(x)], 0)); tf.math.unsorted_segment_sum(x, tf.range(tf.shape(x)[0]) % 2, 3)
+tf.tensor_scatter_nd_add(x, [[{k}]], y[:1]); x * tf.cast(tf.range(tf.shape(x)[-1]), x.dtype)
+tf.linalg.band_part(x, 1, 0); tf.math.l2_normalize(x + 3, {a})
 tf.nn.conv1d(x, tf.transpose(x[:2, :1, :, None] * x[0, 0], [0, 2, 3, 1])[..., 0], 1, "SAME")
-tf.nn.avg_pool1d(x, 2, 1, "SAME"); tf.nn.moments(x, [{a}])[1]; tf.boolean_mask(x, tf.range(tf.shape(x)[0]) % 2 == 0)"""
+tf.nn.avg_pool1d(x, 2, 1, "SAME"); tf.nn.moments(x, [{a}])[1]; tf.boolean_mask(x, tf.range(tf.shape(x)[0]) % 2 == 0)
+"""
 # `f` and `g` are expressions in `s`, and `h` in `s` and `t`.
-CONTROL = """tf.cond(tf.reduce_sum(y) > 0.0137, lambda s=x: {f}, lambda s=x: {g})
+CONTROL = """
+tf.cond(tf.reduce_sum(y) > 0.0137, lambda s=x: {f}, lambda s=x: {g})
 tf.switch_case(count, [lambda s=x: {f}, lambda s=x: {g}, lambda s=x: s * tf.reduce_mean(y)])
 tf.while_loop(lambda i, s: i < {n}, lambda i, s: (i + 1, tf.tanh({f}) + tf.reduce_mean(y)), (0, x))[1]
-tf.while_loop(lambda i, s, t: i < count, lambda i, s, t: (i + 1, tf.sin({h}), s * tf.reduce_sum(w)), (0, x, x * 2))[1]
-tf.while_loop(lambda s: tf.reduce_sum(s * s) > 0.137, lambda s: [tf.sin({f}) * s / 2], [x], maximum_iterations=5)[0]
+tf.while_loop(lambda i, *_: i < count, lambda i, s, t: (i + 1, tf.sin({h}), s * tf.reduce_sum(w)), (0, x, -x))[1]
+tf.while_loop(lambda s: tf.reduce_sum(s * s) > 0.137, lambda s: [tf.sin({f}) * s], [x], maximum_iterations=5)[0]
 tf.while_loop(lambda i, s: i < 3, lambda i, s: (i + 1, tf.cond(i == 1, lambda: tf.sin({f}), lambda: s * x)), (0, x))[1]
 tf.while_loop(lambda i, s: i < count, lambda i, s: (i + 1, s * tf.reduce_mean(w.assign(w * 0.9))), (0, x))[1]
-tf.while_loop(lambda i, s: i < tf.shape(x)[0], lambda i, s: (i + 1, tf.sin(s * x[i] + tf.gather(x, [i, 0])[0])), (0, x[0]))[1]
-tf.scan(lambda s, t: tf.tanh({h}), x); tf.map_fn(lambda s: {f} * tf.reduce_max(y), x); tf.foldl(lambda s, t: tf.sin({h}), x)
-tf.function(lambda s, t: {f} * tf.reduce_sum(t * tf.reduce_mean(w)), autograph=False)(x, y)"""
-UPDATES = """w.assign_add(tf.sin(w) * tf.reduce_mean(x)) * 1; w.assign(w * 0.5 + tf.reduce_max(x)) * 1; w * x; tf.gather(w, [0, 0])
+tf.foldl(lambda s, i: tf.sin(s * x[i] + tf.gather(x, [i, 0])[0]), tf.range(tf.shape(x)[0]), x[0])
+tf.scan(lambda s, t: tf.tanh({h}), x); tf.map_fn(lambda s: {f} * tf.reduce_max(y), x)
+tf.foldl(lambda s, t: tf.sin({h}), x)
+tf.function(lambda s, t: {f} * tf.reduce_sum(t * tf.reduce_mean(w)), autograph=False)(x, y)
+"""
+UPDATES = """
+w.assign_add(tf.sin(w) * tf.reduce_mean(x)) * 1; w.assign(w * 0.5 + tf.reduce_max(x)) * 1; w * x; tf.gather(w, [0, 0])
 w.scatter_add(tf.IndexedSlices(w[:1] * tf.reduce_min(x), [0])) * 1; x + w
-tf.cond(tf.reduce_sum(x) > 0.0137, lambda: w.assign_sub(w * 0.25) * 2, lambda: w * w)"""
+tf.cond(tf.reduce_sum(x) > 0.0137, lambda: w.assign_sub(w * 0.25) * 2, lambda: w * w)
+"""
 
 
 def pick(chance, table, **names):
-    text = chance.choice([entry.strip() for line in table.splitlines() for entry in line.split(";")])
+    text = chance.choice([entry.strip() for line in table.strip().splitlines() for entry in line.split(";")])
     return "".join(names.get(word, word) for word in re.split(r"(?<![\w{])([xy])(?![\w}])", text))
 
 
@@ -62,10 +75,12 @@ def propose(chance, values):
     x, y = chance.choice(list(values)[-3:]), chance.choice(list(values))
     shape = values[x].shape.as_list() or [1]
     rank, a = len(shape), chance.randrange(len(shape))
-    return pick(chance, chance.choice([UNARY, BINARY, BINARY, SHAPING, SHAPING, SHAPING, CONTROL, UPDATES]), x=x, y=y).format(
+    table = chance.choice([UNARY, BINARY, BINARY, SHAPING, SHAPING, SHAPING, CONTROL, UPDATES])
+    return pick(chance, table, x=x, y=y).format(
         a=a - chance.choice([0, rank]), b=chance.randrange(rank), n=shape[a], k=chance.randrange(shape[a]),
         flag=chance.random() < 0.5, other=chance.random() < 0.5, order=chance.sample(range(rank), rank),
-        counts=[chance.randint(1, 2) for _ in shape], paddings=[[chance.randint(0, 1), chance.randint(0, 1)] for _ in shape],
+        counts=[chance.randint(1, 2) for _ in shape],
+        paddings=[[chance.randint(0, 1), chance.randint(0, 1)] for _ in shape],
         f=f"({pick(chance, UNARY, x='s')})", g=pick(chance, UNARY, x="s"), h=pick(chance, BINARY, x="s", y="t"),
     )  # fmt: skip
 

@@ -139,8 +139,9 @@ reduce_sum = _public("reduce_sum", sum_op, _sum, NUMBERS, "The sum")
 
 
 @sum_op.gradient
-def _sum_gradient(grad: Tensor, output: Tensor, input: Tensor, axis: Tensor, *, keep_dims: bool) -> Tensor:
-    if shaping.is_immediate(grad) and type(input) is type(axis) is EagerTensor and input.array.size < _FILLED:
+def _sum_gradient(grad: Any, output: Tensor, input: Any, axis: Any, *, keep_dims: bool) -> Tensor:
+    is_eager = type(input) is type(axis) is EagerTensor and shaping.is_immediate(grad)
+    if is_eager and input.array.size < _FILLED:
         sizes, filled = list(input.array.shape), np.empty(input.array.shape, grad.array.dtype)
         for place in axis.array.ravel().tolist():
             sizes[place] = 1
