@@ -101,7 +101,7 @@ def generate(seed, tf):
         line, before = propose(chance, values), w.numpy()
         try:
             value = eval(line, {"tf": tf, "w": w, "count": tf.constant(count), **values})
-        except (tf.errors.OpError, ValueError, TypeError):
+        except (tf.errors.OpError, ValueError, TypeError, IndexError):
             value = None
         if value is not None and value.ndim < 5 and 0 < np.size(value) < 5000 and np.abs(value).max() < 30:
             values[f"v{len(values)}"] = value
