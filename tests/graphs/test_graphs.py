@@ -208,8 +208,6 @@ def test_eager_execution_can_be_turned_off():
 def test_scopes_work_eagerly():
     with tf.device("/CPU:0"), tf.control_dependencies([tf.constant(1)]), tf.name_scope("a"), tf.init_scope():
         assert tf.group(tf.constant(1)) is None and tf.constant(2).numpy() == 2
-    with pytest.raises(RuntimeError, match="GPU"):
-        tf.device("/GPU:0")
     with pytest.raises(ValueError, match="not a device name"):
         tf.device("nonsense")
 

@@ -2,4 +2,5 @@
 
 from rillet._src.data.iterators import Optional
 from rillet._src.files.schemes import register_filesystem_plugin
+from rillet._src.runtime.executors import async_clear_error, async_scope
 from rillet.experimental import dlpack

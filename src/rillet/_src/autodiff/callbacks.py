@@ -145,7 +145,8 @@ def numpy_function(
 
         op = callbacks.numpy_call if stateful else callbacks.stateless_numpy_call
         inputs = [convert_to_tensor(argument) for argument in arguments]
-        if executing_eagerly():  # As in TensorFlow, errors are the function's own and the dtypes those that it gives.
+        if current.get().context.immediate:
+            # As in TensorFlow, errors are the function's own and the dtypes those that it gives.
             values = flat([np.array(tensor) for tensor in inputs])
             return _like_promised([convert_to_tensor(x, dtype_hint=kind) for x, kind in zip(values, kinds)], Tout)
         return _like_promised(list(op(inputs, token=callbacks.Token(flat), Tout=kinds, name=name)), Tout)

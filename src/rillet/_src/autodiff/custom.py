@@ -16,6 +16,7 @@ from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.op import composite
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.graph.function import as_outputs, fill_outputs, plain_spec, trace
+from rillet._src.ops import basic
 from rillet._src.ops.variable import Variable, watch_variables
 
 # A gradient is traced along with its function, and may call that function. This is where the nesting stops.
@@ -84,7 +85,8 @@ def _filled(grads: Gradients, outputs: Sequence[Tensor]) -> list[Tensor]:
 def _mark_eagerly(
     outputs: Sequence[Any], inputs: Sequence[Tensor], gradients: Callable[..., Gradients]
 ) -> list[Tensor]:
-    copies: list[Tensor] = [EagerTensor(output.array, output.dtype) for output in outputs]
+    with using(current.get().context):
+        copies = [EagerTensor(y.array, y.dtype) if type(y) is EagerTensor else basic.identity_op(y) for y in outputs]
     tape: Any
     for tape in current.get().tapes:
         tape.record(lambda grads: gradients(*_filled(grads, copies)), inputs, None, copies)

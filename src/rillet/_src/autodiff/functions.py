@@ -206,11 +206,11 @@ def _call_densely(function: Function, inputs: Sequence[Any]) -> list[Tensor]:
 
 
 def _run(function: Function, inputs: Sequence[Any]) -> list[Tensor]:
-    try:
-        arrays = [tensor.array for tensor in inputs]
-    except AttributeError:
-        return function.call(inputs)  # Dispatch explains what is wrong.
     context: Any = current.get().context  # An eager one, which chooses the engine.
+    arrays = [tensor.array for tensor in inputs if type(tensor) is EagerTensor]
+    if len(arrays) != len(inputs) or not context.immediate:
+        op, attrs = function.call_op()
+        return context.execute(op, inputs, attrs, None)
     with using(runtime()):
         results = context.call(function, arrays)
     return [EagerTensor(array, output.dtype.base_dtype) for array, output in zip(results, function.outputs)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -44,6 +44,7 @@ class Context:
     """Gives ops their meaning: computes them, or adds them to a graph."""
 
     eager = False
+    immediate = False  # Eager, here and now: with no device scope or executor that an op must go through.
 
     def execute(self, op: Op, inputs: Sequence[Tensor], attrs: Attrs, name: str | None) -> list[Tensor]:
         raise NotImplementedError
@@ -59,7 +60,7 @@ class Context:
 class Runtime(Context):
     """The eager context. Through it, early packages reach the tracer and the compiler."""
 
-    eager = True
+    eager = immediate = True
 
     def trace(self, function: Callable[..., Sequence[Tensor]], specs: Sequence[Spec], name: str) -> Body:
         """Traces a function of flat tensors. Outer tensors that it uses become its last inputs."""
@@ -67,6 +68,10 @@ class Runtime(Context):
 
     def call(self, body: Body, arrays: Sequence[Array]) -> list[Array]:
         """Runs a traced function, compiled."""
+        raise NotImplementedError
+
+    def device_scope(self, name: str | None) -> AbstractContextManager[None]:
+        """Places the eager ops of a block."""
         raise NotImplementedError
 
 

@@ -163,7 +163,8 @@ INDICES = (int32, int64)
 REALS = FLOATS + INTEGERS
 NUMBERS = REALS + COMPLEX
 QUANTIZED = (qint8, quint8, qint16, quint16, qint32)
-DIFFERENTIABLE = frozenset([*INEXACT, *(dtype.as_ref for dtype in INEXACT), resource, variant])
+# `enable_quantized_dtypes_training` adds to it.
+DIFFERENTIABLE = {*INEXACT, *(dtype.as_ref for dtype in INEXACT), resource, variant}
 
 
 def of_numpy(dtype: np.dtype[Any]) -> DType:

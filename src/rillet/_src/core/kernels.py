@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rillet._src.core import dtypes
-from rillet._src.core.errors import OpError, ResourceExhaustedError
+from rillet._src.core.errors import InternalError, OpError, ResourceExhaustedError, UnavailableError
 from rillet._src.core.op import Op
 from rillet._src.core.shapes import NotStaticError
 from rillet._src.core.signature import Attrs
@@ -31,12 +31,18 @@ def run_kernel(op: Op, attrs: Attrs, arrays: Sequence[Array]) -> list[Array]:
     if op.widen:
         arrays = [a.astype(np.float32) if d in dtypes.HALVES else a for a, d in zip(arrays, attrs.input_dtypes)]
     try:
-        if op.stateful:  # It may read the caller's context, such as the files that it is allowed.
+        # It may read the caller's context: the files that it is allowed, or whether its loop is cancelled.
+        if op.stateful or op.holds_objects:
             with np.errstate(all="ignore"):
                 return _results(op, attrs, arrays)
         return QUIET.copy().run(_results, op, attrs, arrays)
     except MemoryError as error:
         raise ResourceExhaustedError.of(f"{op.name}: {error}") from None
+    except UnavailableError as error:
+        if "Collective" in op.name:
+            raise
+        # That class tells a cluster's caller that a peer is gone, and that the step is worth repeating.
+        raise InternalError.of(error.message) from error
 
 
 def _results(op: Op, attrs: Attrs, arrays: Sequence[Array]) -> list[Array]:

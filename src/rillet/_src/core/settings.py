@@ -7,4 +7,5 @@ control_flow_v2 = True
 determinism = False
 tensor_float_32 = True
 soft_placement = True
+logical_cpus = 0  # 0 until they are configured, which means one.
 jit = ""

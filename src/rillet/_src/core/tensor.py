@@ -136,6 +136,7 @@ class EagerTensor(Tensor):
 
     __slots__ = ("array",)
     __hash__ = None  # type: ignore[assignment]
+    on_host = True  # Otherwise only its device can compute with it, and `array` may be a copy, or refused.
 
     def __init__(self, array: Array, dtype: DType) -> None:
         self.array = array  # Shared between tensors, so never written.

@@ -118,7 +118,9 @@ class FuncGraph(Graph, Trace):
             return tensor
         if id(tensor) not in self.captured:
             spec = tensor.spec
-            if isinstance(tensor, EagerTensor):
+            if isinstance(tensor, EagerTensor) and not tensor.on_host:
+                spec = plain_spec(tensor)
+            elif isinstance(tensor, EagerTensor):
                 # What can carry no gradient and no state need not be an input.
                 if tensor.dtype not in dtypes.DIFFERENTIABLE and not hasattr(tensor, "_is_asset"):
                     return self.constant(tensor.array, tensor.dtype)

@@ -16,7 +16,7 @@ from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array, Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.text import as_text
-from rillet._src.graph.devices import merge_devices
+from rillet._src.graph.devices import merge_devices, name_of
 from rillet._src.graph.inference import infer
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.ops import basic
@@ -136,7 +136,7 @@ class Graph(Context):
         """Records on a new node the device and colocation in force."""
         for device in reversed(self._devices):
             chosen = device(node) if callable(device) else merge_devices(device, node.device)
-            node.device = merge_devices("", chosen or "")
+            node.device = merge_devices("", name_of(chosen) or "")
         if self._colocated:
             groups = {group for other in self._colocated for group in other.colocation_groups()}
             node.annotate("_class", sorted(groups))
@@ -280,7 +280,7 @@ class Graph(Context):
 
     def device(self, device_name_or_function: Any) -> Any:
         """Records a device on new nodes. Inner blocks override outer ones part by part; `None` clears them."""
-        device = device_name_or_function
+        device = name_of(device_name_or_function)
         if device is not None and not callable(device):
             device = merge_devices("", device)
         return self._setting("_devices", () if device is None else (*self._devices, device))

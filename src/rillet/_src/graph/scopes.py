@@ -9,10 +9,10 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from rillet._src.core import nest
-from rillet._src.core.context import PLAIN, Scope, current
+from rillet._src.core.context import PLAIN, Scope, current, runtime
 from rillet._src.core.lifting import Trace, outermost
 from rillet._src.core.names import eager_prefix
-from rillet._src.graph.devices import device_parts
+from rillet._src.graph.devices import name_of
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.nodes import Operation
 from rillet._src.ops import basic
@@ -90,14 +90,12 @@ def control_dependencies(control_inputs: Iterable[Any] | None) -> AbstractContex
 
 
 def device(device_name: Any) -> AbstractContextManager[None]:
-    """A graph records the device on its nodes. All ops run on the CPU, so eagerly no other may be named."""
+    """Places the ops of a block. A graph records the device on its nodes."""
     if not current.get().context.eager:
         return get_default_graph().device(device_name)
     if callable(device_name):
         raise RuntimeError("A device function works only in a graph.")
-    if device_parts(device_name or "").get("type", "CPU") != "CPU":
-        raise RuntimeError(f"There is no device {device_name!r}: rillet runs on the CPU.")
-    return nullcontext()
+    return runtime().device_scope(name_of(device_name))
 
 
 def colocate_with(op: Any, ignore_existing: bool = False) -> AbstractContextManager[None]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rillet._src.core import cancellation
 from rillet._src.core.attributes import Bodies, DTypes, Shapes
 from rillet._src.core.context import Body, runtime
 from rillet._src.core.op import Op
@@ -68,6 +69,7 @@ def _while(
 ) -> list[Array]:
     call = runtime().call
     while _is_true(call(cond, input)[0]):
+        cancellation.check()
         input = call(body, input)
     return input
 

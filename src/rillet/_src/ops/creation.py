@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rillet._src.core import dtypes
-from rillet._src.core.context import current, executing_eagerly
+from rillet._src.core.context import current
 from rillet._src.core.conversion import convert_to_tensor, is_tensor
 from rillet._src.core.dtypes import INDICES, DType
 from rillet._src.core.errors import invalid
@@ -75,7 +75,7 @@ def fill(dims: Any, value: Any, name: str | None = None, layout: Any = None) -> 
 
 def _filled(shape: Any, dtype: Any, digit: int, name: str | None, layout: Any) -> Tensor:
     dtype = dtypes.as_dtype(dtype).base_dtype
-    if type(shape) in (list, tuple) and dtype.is_numeric and layout is None and executing_eagerly():
+    if type(shape) in (list, tuple) and dtype.is_numeric and layout is None and current.get().context.immediate:
         try:
             return EagerTensor((np.ones if digit else np.zeros)(shape, dtype.numpy), dtype)
         except Exception:
@@ -174,7 +174,7 @@ def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name
     if limit is None:
         start, limit = 0, start
     counting = type(start) is type(limit) is type(delta) is int and delta == 1 and 0 <= start <= limit < 2**20
-    if counting and dtype in (None, dtypes.int32) and executing_eagerly():
+    if counting and dtype in (None, dtypes.int32) and current.get().context.immediate:
         return EagerTensor(np.arange(start, limit, dtype=np.int32), dtypes.int32)
     bounds = [convert_to_tensor(bound, None if is_tensor(bound) else dtype) for bound in (start, limit, delta)]
     if dtype is None:

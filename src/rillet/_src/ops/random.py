@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rillet._src.core import dtypes
-from rillet._src.core.context import PLAIN, current, executing_eagerly
+from rillet._src.core.context import PLAIN, current
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import ResourceExhaustedError, invalid
@@ -63,7 +63,7 @@ def _filled(draw: philox.Draw, kind: str, dtype: DType, sizes: Shape, *bounds: A
 
 def _draw(kind: str, dtype: DType, shape: Tensor, key: Tensor, counter: Tensor, alg: Tensor, *bounds: Tensor) -> Tensor:
     """The body of an op that calls the method `kind` of a `philox.Draw`."""
-    if executing_eagerly():
+    if current.get().context.immediate:
         sizes = _keyed_shape(*(tensor.spec for tensor in (shape, key, counter, alg, *bounds)))
         values = [basic.static_value(tensor) for tensor in (key, counter, alg, *bounds)]
         draw = array_draw(values[0], values[1], values[2], math.prod(sizes))
@@ -192,7 +192,7 @@ def shape_tensor(shape: Any) -> Tensor:
 def _standard(kind: str, shape: Any, dtype: DType, seed: int | None) -> Tensor:
     seeds = random_seeds.get_seed(seed)
     plain = type(shape) in (list, tuple) and all(type(size) is int and size >= 0 for size in shape)
-    if seed is None and plain and current.get().context.eager and dtype.is_floating:
+    if seed is None and plain and current.get().context.immediate and dtype.is_floating:
         # Such a call starts a stream that no other continues, so it needs neither state nor dispatch.
         key, high = random_seeds.fresh_start() if seeds[0] is None else seeds
         return EagerTensor(_filled(philox.Draw(key, 0, high, math.prod(shape)), kind, dtype, shape), dtype)

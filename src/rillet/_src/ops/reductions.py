@@ -61,8 +61,13 @@ def _reduction(name: str, reduce: _Reduce, allowed: Sequence[DType] = ()) -> Op:
 
 
 @functools.lru_cache(256)
-def _axis_tensor(axis: int | tuple[int, ...]) -> EagerTensor:
+def _shared_axis(axis: int | tuple[int, ...]) -> EagerTensor:
     return EagerTensor(np.array(axis, np.int32), dtypes.int32)
+
+
+def _axis_tensor(axis: int | tuple[int, ...]) -> Tensor:
+    context, shared = current.get().context, _shared_axis(axis)
+    return context.constant(shared.array, shared.dtype) if context.eager and not context.immediate else shared
 
 
 def _axis_input(x: Tensor, axis: Any) -> Any:

@@ -82,7 +82,7 @@ def _shape_shape(input: Spec, *, out_type: DType) -> Shape:
 def shape(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
     """The size of each axis, as a vector."""
     out_type = dtypes.int32 if out_type is None else dtypes.as_dtype(out_type)
-    if type(input) is EagerTensor and out_type in INDICES and current.get().context.eager:
+    if type(input) is EagerTensor and out_type in INDICES and current.get().context.immediate:
         return EagerTensor(_fitted(input.array.shape, out_type), out_type)
     if getattr(input, "dense_shape", None) is not None:
         return casting.cast(input.dense_shape, out_type)

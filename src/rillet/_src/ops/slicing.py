@@ -281,7 +281,7 @@ def _index(value: Any) -> Any:
     if is_tensor(value) or isinstance(value, np.ndarray):
         index = convert_to_tensor(value)
         if index.dtype.base_dtype in _BOUND_TYPES and not index.shape.rank:
-            return int(index) if isinstance(index, EagerTensor) else index
+            return int(index) if isinstance(index, EagerTensor) and index.on_host else index
     raise TypeError(
         f"An index must be an integer, a scalar integer tensor, a slice, `...` or `None`, but got {value!r}. "
         "Use `gather` to index by several integers."

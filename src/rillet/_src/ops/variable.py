@@ -142,6 +142,9 @@ class Variable(Operand, Trackable, metaclass=Creatable):
 
     def _create(self, value: Any, shape: TensorShape, trainable: bool, name: str, collections: Any) -> None:
         context: Any = current.get().context
+        if context.eager and not context.immediate:
+            self._attach(context.new_variable(value, shape, eager_prefix.get() + name), trainable)
+            return
         if context.eager:
             cell = Cell(value.dtype, shape, eager_prefix.get() + name)
             cell.assign(value.array)
@@ -162,7 +165,7 @@ class Variable(Operand, Trackable, metaclass=Creatable):
         contents = handle.spec.contents
         self._handle, self._trainable = handle, bool(trainable)
         self._dtype, self._shape = contents.dtype, contents.static_shape
-        self._cell: Any = handle.array[()] if isinstance(handle, EagerTensor) else None
+        self._cell: Any = handle.array[()] if isinstance(handle, EagerTensor) and handle.on_host else None
         self._read_attrs = variables.read.bind((dtypes.resource,), {"dtype": self._dtype})
         self._serial = next(_serials)
         handle._variable = weakref.ref(self)
@@ -251,7 +254,7 @@ class Variable(Operand, Trackable, metaclass=Creatable):
 
     def __tf_tensor__(self, dtype: DType | None = None, name: str | None = None) -> Tensor:
         scope = current.get()
-        if not scope.context.eager or self._cell is None:
+        if not scope.context.immediate or type(self._handle) is not EagerTensor:
             return variables.read(self._for_reading(), dtype=self._dtype)
         value = _new(EagerTensor)
         value.array, value.dtype = self._cell.read(), self._dtype
@@ -272,8 +275,13 @@ class Variable(Operand, Trackable, metaclass=Creatable):
     read_value = value
 
     def numpy(self) -> Any:
-        if not current.get().context.eager or self._cell is None:
-            raise NotImplementedError("A variable has a NumPy value only outside of graphs and traced functions.")
+        context = current.get().context
+        if not context.immediate or self._cell is None:
+            if not (context.eager and isinstance(self._handle, EagerTensor)):
+                raise NotImplementedError("A variable has a NumPy value only outside of graphs and traced functions.")
+            with using(context):
+                value: Any = self.value()
+            return value.numpy()
         return EagerTensor(self._cell.read(), self._dtype).numpy()
 
     def eval(self, session: Any = None) -> Any:
@@ -317,7 +325,8 @@ class Variable(Operand, Trackable, metaclass=Creatable):
 
     def _update(self, op: Op, inputs: list[Any], name: str | None, read_value: bool = True, **attrs: Any) -> Any:
         context = current.get().context
-        with nullcontext() if self._cell is None else self._cell.lock:  # Most updates are a read and a write.
+        # Most updates are a read and a write. An executor's own thread would wait for the lock for ever.
+        with nullcontext() if self._cell is None or getattr(context, "executor", None) else self._cell.lock:
             node = op(self.handle, *inputs, name=name, **attrs)
         if not read_value:
             return node
@@ -329,7 +338,7 @@ class Variable(Operand, Trackable, metaclass=Creatable):
 
     def _eager_array(self, value: Any) -> Array | None:
         """The array of `value`, if an update may skip dispatch."""
-        if current.get().context.eager and self._cell is not None:
+        if current.get().context.immediate and self._cell is not None:
             return value.array if type(value) is EagerTensor else None
         return None
 
@@ -424,7 +433,7 @@ class Variable(Operand, Trackable, metaclass=Creatable):
     __index__ = _of_value(operator.index)
 
     def __hash__(self) -> int:
-        if self._cell is not None:
+        if isinstance(self._handle, EagerTensor):
             raise TypeError("A variable cannot be hashed. Use `variable.ref()` as the key.")
         return id(self)
 

@@ -20,6 +20,7 @@ from rillet._src.core.type_specs import CompositeTensor, DenseSpec, TypeSpec
 from rillet._src.graph.function import Function, fill_outputs
 from rillet._src.ops.variable import Variable, VariableSpec, variables_of
 from rillet._src.runtime.executable import Executable
+from rillet._src.runtime.passes import after_passes
 from rillet._src.runtime.quick import QuickCallable
 from rillet._src.runtime.trace_types import Constant
 
@@ -176,9 +177,9 @@ class ConcreteFunction(QuickCallable):
         return tensors
 
     def _call_flat(self, inputs: Sequence[Any]) -> Any:
-        function = self.function
+        function = after_passes(self.function) if current.get().context.eager else self.function
         everything = [*inputs, *function.captures]
-        if current.get() is PLAIN and all(isinstance(tensor, EagerTensor) for tensor in everything):
+        if current.get() is PLAIN and all(type(tensor) is EagerTensor for tensor in everything):
             arrays = self._executable([tensor.array for tensor in inputs])
             return self._nested(list(map(EagerTensor, arrays, self._dtypes)))
         from rillet._src.autodiff.functions import call
@@ -189,8 +190,8 @@ class ConcreteFunction(QuickCallable):
 
     @cached_property
     def _executable(self) -> Executable:
-        captures: list[Any] = self.function.captures
-        return Executable(self.function.without_captures, [tensor.array for tensor in captures], self._polymorphic)
+        function: Any = after_passes(self.function)
+        return Executable(function.without_captures, [x.array for x in function.captures], self._polymorphic)
 
     @cached_property
     def _dtypes(self) -> list[DType]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from rillet._src.core.context import PLAIN, Body, Runtime, current
@@ -17,11 +18,11 @@ from rillet._src.runtime.large_ops import can_compile, choose_runner, compiled
 
 class EagerContext(Runtime):
     def execute(self, op: Op, inputs: Sequence[Any], attrs: Attrs, name: str | None) -> list[Tensor]:
-        try:
-            arrays = [tensor.array for tensor in inputs]
-        except AttributeError:
-            stray = next(tensor for tensor in inputs if not isinstance(tensor, EagerTensor))
-            raise TypeError(f"{stray!r} belongs to a graph, so it cannot be used outside of it.") from None
+        arrays = [tensor.array for tensor in inputs if type(tensor) is EagerTensor]
+        if len(arrays) != len(inputs):
+            from rillet._src.runtime.placement import place
+
+            return place(self, None, op, inputs, attrs)
         if not op.composite:
             return list(map(EagerTensor, run_checked(op, attrs, arrays, choose_runner), attrs.output_dtypes))
         for array in arrays:
@@ -46,6 +47,11 @@ class EagerContext(Runtime):
 
             executable = body.derived["executable"] = Executable(body.without_captures, polymorphic=True)
         return executable(arrays)
+
+    def device_scope(self, name: str | None) -> AbstractContextManager[None]:
+        from rillet._src.runtime.placement import device_scope
+
+        return device_scope(name)
 
 
 PLAIN.context = EagerContext()

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from rillet._src.core import settings
+
 
 class PhysicalDevice(NamedTuple):
     """A processor that the host has."""
@@ -18,6 +20,14 @@ class LogicalDevice(NamedTuple):
 
     name: str
     device_type: str
+
+
+class LogicalDeviceConfiguration(NamedTuple):
+    """One of the logical devices that a physical one is split into. The fields are for GPUs."""
+
+    memory_limit: float | None = None
+    experimental_priority: int | None = None
+    experimental_device_ordinal: int | None = None
 
 
 _CPU = PhysicalDevice("/physical_device:CPU:0", "CPU")
@@ -37,7 +47,24 @@ def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice
 
 
 def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
-    return _of_type([LogicalDevice("/device:CPU:0", "CPU")], device_type)
+    names = [f"/device:CPU:{index}" for index in range(settings.logical_cpus or 1)]
+    return _of_type([LogicalDevice(name, "CPU") for name in names], device_type)
+
+
+def set_logical_device_configuration(
+    device: PhysicalDevice, logical_devices: Iterable[LogicalDeviceConfiguration]
+) -> None:
+    """Splits the CPU into one logical device for each configuration. It may change at any time."""
+    _check_known(device)
+    configurations = list(logical_devices)
+    if not configurations or any(each != LogicalDeviceConfiguration() for each in configurations):
+        raise ValueError(f"A CPU takes one or more configurations with no field set, but got {configurations}.")
+    settings.logical_cpus = len(configurations)
+
+
+def get_logical_device_configuration(device: PhysicalDevice) -> list[LogicalDeviceConfiguration] | None:
+    _check_known(device)
+    return [LogicalDeviceConfiguration()] * settings.logical_cpus or None
 
 
 def get_visible_devices(device_type: str | None = None) -> list[PhysicalDevice]:

@@ -45,11 +45,14 @@ class Variants:
 
     def find(self, registers: Mapping[int, Array]) -> tuple[Stage, Variants, dict[str, int]]:
         """A stage, what follows it, and its symbols' values."""
-        for stage, following in self.stages:
+        known = self.stages
+        for stage, following in known:
             if (sizes := stage.requirements.match(registers)) is not None:
                 _count("memory")
                 return stage, following, sizes
         with _compiling:
+            if self.stages is not known:  # Another thread has compiled meanwhile, likely for the same call.
+                return self.find(registers)
             while True:
                 stage, following = self._next(registers)
                 self.stages = [(stage, following), *self.stages[:_VARIANTS_KEPT]]

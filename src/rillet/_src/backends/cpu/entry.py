@@ -13,7 +13,7 @@ import numpy as np
 
 from rillet._src.backends.cpu import machine, target
 from rillet._src.compiler import cache
-from rillet._src.core import settings
+from rillet._src.core import cancellation, settings
 from rillet._src.core.cell import aligned_empty
 
 MOST_THREADS = 256
@@ -55,6 +55,7 @@ def _forget_workers() -> None:
 
 
 _pool[:] = 0
+_pool[machine.POLL] = id(cancellation.check)
 set_threads(settings.intra_op_threads)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_workers)
@@ -76,6 +77,6 @@ def entry() -> Any:
     library = target.Library([code])
     definition = _MethodDefinition(b"enter", library.address("enter"), _FAST_CALL, None)
     # The workers outlive the interpreter, so nothing that they use is ever freed.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, definition, _pool)))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, definition, _pool, cancellation.check)))
     create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     return create(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(definition), _pool, None)

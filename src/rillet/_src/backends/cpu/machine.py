@@ -22,10 +22,10 @@ FAILED, NOT_CONTIGUOUS, _INTERRUPTED = 1, 2, 3
 PARALLEL_COST = 12_000  # Below this, waking another core costs more than it saves.
 _CHUNK_COST, _CHUNKS_PER_THREAD = 3_000, 16
 _SPINS = 10_000  # A few hundred microseconds.
-_POLL_COST = 1 << 25  # How much work a loop does between looks for Ctrl-C.
+_POLL_COST = 1 << 25  # How much work a loop does between looks for Ctrl-C and cancellation.
 
 # The pool's words. Those that different threads write are a cache line apart.
-THREADS, _STARTED, _OWNED, LOG = range(4)
+POLL, THREADS, _STARTED, _OWNED, LOG = range(5)  # `POLL` is a Python function, which raises to end a loop.
 _GENERATION, _OPEN, _STEP, _SLOTS, _CHUNKS, _TEAM = range(8, 14)
 _INSIDE, _STATUS = 16, 17
 _WORKERS, _WORKER_WORDS = 24, 16
@@ -38,7 +38,7 @@ _C_CONTIGUOUS_AND_ALIGNED = 0x101
 _ARRAY_DATA, _ARRAY_DIMS, _ARRAY_FLAGS = (object.__basicsize__ // 8 + word for word in (0, 2, 6))
 
 PYTHON_FUNCTIONS = """
-    PyLong_FromLong PyEval_SaveThread PyEval_RestoreThread PyErr_CheckSignals
+    PyLong_FromLong PyEval_SaveThread PyEval_RestoreThread PyErr_CheckSignals PyObject_CallNoArgs Py_DecRef
     PyThread_start_new_thread PyThread_allocate_lock PyThread_acquire_lock PyThread_release_lock
 """.split()  # noqa: SIM905
 
@@ -241,9 +241,12 @@ def _interpret(f: _Function, target: Target) -> str:
             with f.when((f.get(step, 1) < here) & (f.get(spent) > _POLL_COST)):
                 f.store(spent, 0)
                 f.call("PyEval_RestoreThread", "", f.load(thread, "ptr"))
-                raised = f.call("PyErr_CheckSignals", "i32")
+                result = f.variable(0)
+                with f.when(f.call("PyErr_CheckSignals", "i32").equals(0)):
+                    f.store(result, f.call("PyObject_CallNoArgs", "ptr", f.get(pool, POLL, "ptr")))
+                    f.call("Py_DecRef", "", f.get(result, 0, "ptr"))
                 f.store(thread, f.call("PyEval_SaveThread", "ptr"))
-                with f.when(raised.differs(0)):
+                with f.when(f.get(result).equals(0)):
                     f.leave(f.constant(_INTERRUPTED))
         with f.when(kind.equals(JUMP_UNLESS)):
             flag = f.load(f.address(f.get(slots, f.get(step, 2), "ptr"), "i8", f.get(step, 3)), "i8")
