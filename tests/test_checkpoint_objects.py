@@ -5,6 +5,7 @@ import copy
 import gc
 import itertools
 import os
+import pickle
 import shutil
 import time
 import tracemalloc
@@ -90,7 +91,7 @@ def test_objects_attached_later_get_their_values(tmp_path):
     assert alias[0].numpy() == 5
     alias.append({})
     root.layers[1]["a/b.c"] = tf.Variable([0])
-    assert len(copy.deepcopy(root).layers) == 2
+    assert len(copy.deepcopy(root).layers) == len(pickle.loads(pickle.dumps(root)).layers) == 2
     root.layers += [(tf.Variable(0.0),)]
     with pytest.raises(AssertionError, match="model/w/"):
         status.assert_consumed()

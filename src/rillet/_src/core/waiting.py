@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -64,7 +65,7 @@ class StandIn:
         return self if result is self.original else result
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.original.__reduce_ex__(max(protocol, 2))
+        return copy.copy, (self.original,)
 
     def __init_subclass__(cls) -> None:
         def forwarder(method: str) -> Callable[..., Any]:

@@ -28,9 +28,9 @@ class Resources:
                 named[shared_name] = create()
             return named[shared_name]
 
-    def everything(self) -> list[Any]:
+    def everything(self) -> list[tuple[str, Any]]:
         with self._lock:
-            return [resource for named in self._containers.values() for resource in named.values()]
+            return [pair for named in self._containers.values() for pair in named.items()]
 
     def release(self, containers: Iterable[str] | None = None) -> None:
         """Forgets these containers, or all of them."""

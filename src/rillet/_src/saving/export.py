@@ -120,7 +120,8 @@ class Export:
     def _resource_functions(self, resource: Any) -> dict[str, Any]:
         # TensorFlow names a nameless resource after its node, and resources with one name are one.
         creator = trace(lambda: [resource._create_resource()], [], "create_resource")
-        renamed = self.writer.rewritten(creator, "", shared_name=f"resource_{len(self._made)}")
+        name, library = getattr(resource, "_known_as", (f"saved_resource_{len(self._made)}", None))
+        renamed = self.writer.rewritten(creator, "", name + (self.writer.suffix(library) if library else ""))
         renamed.captures = creator.captures
         made = {"_create_resource": _restored(renamed, (), TensorSpec((), dtypes.resource))}
         if isinstance(resource, TrackableResource):

@@ -172,10 +172,12 @@ class _Copier:
         if self.shared_name and "shared_name" in attrs:
             name = attrs["shared_name"]
             if name in ("", ANONYMOUS):
-                name = f"{self.shared_name}_{len(self.graph.nodes)}"
+                name, self.shared_name = self.shared_name, f"{self.shared_name}_next"
             elif isinstance(node, ImportedOperation):
                 name += self.writer.suffix(node.namespace.library)
-            attrs = op.bind(attrs.input_dtypes, {**attrs, "shared_name": name})
+            # Without the flag, which a name makes idle, TensorFlow's loader gives each node a name of its own.
+            flags = {"use_node_name_sharing": True} if "use_node_name_sharing" in attrs else {}
+            attrs = op.bind(attrs.input_dtypes, {**attrs, **flags, "shared_name": name})
         if "output_shapes" in attrs and op.holds_objects and not attrs["output_shapes"]:
             attrs = op.bind(attrs.input_dtypes, {**attrs, "output_shapes": [tensor.shape for tensor in node.outputs]})
         return loops.copy_node(self.graph, node, inputs, attrs)

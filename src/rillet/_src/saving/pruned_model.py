@@ -104,12 +104,18 @@ class PrunedModel(AutoTrackable):
         """All state that has a value, also what is in no collection. A table goes as the entries that it has now."""
         listed = {variable._cell: None for variable in self.variables}
         held = self._self_resources.everything()
-        cells = [cell for cell in listed | dict.fromkeys(held) if isinstance(cell, Cell) and cell.array is not None]
-        for table in held:
+        cells = [
+            cell
+            for cell in listed | dict.fromkeys(x for _, x in held)
+            if isinstance(cell, Cell) and cell.array is not None
+        ]
+        for name, table in held:
             if id(table) not in self._self_tables and hasattr(table, "row_of"):
                 from rillet._src.ops.lookup import adopt_table
 
                 self._self_tables[id(table)] = adopt_table(table)
+                # The file's functions may find it by its name.
+                self._self_tables[id(table)]._known_as = name, self._self_names.library
         state = {"variables": list(map(self._variable, cells)), "_tables": list(self._self_tables.values())}
         return {**super()._named_parts(), **state}
 
