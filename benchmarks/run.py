@@ -20,6 +20,7 @@ from rows import THREADS, Unavailable
 HERE = Path(__file__).parent
 ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
+    "PYTHONDONTWRITEBYTECODE": "",  # As after an ordinary install.
     "JAX_PLATFORMS": "cpu",
     "RILLET_THREADS": str(THREADS),
     "OMP_NUM_THREADS": str(THREADS),

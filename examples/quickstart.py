@@ -13,9 +13,8 @@ points, arms = spiral(random, 1000)
 
 saved = tf.saved_model.load(Path(__file__).with_name("spiral_model"))
 probabilities = saved.signatures["serving_default"](points=points)["probabilities"]
-print(
-    f"TensorFlow's model puts {np.mean(probabilities.numpy().argmax(1) == arms):.1%} of 1,000 new points on the right arm."
-)
+accuracy = np.mean(probabilities.numpy().argmax(1) == arms)
+print(f"TensorFlow's model puts {accuracy:.1%} of 1,000 new points on the right arm.")
 
 
 class Dense(tf.Module):

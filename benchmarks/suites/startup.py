@@ -15,13 +15,14 @@ import sys
 import numpy as np
 import {module} as tf
 
-inputs = dict(np.load(sys.argv[1] + "/inputs.npz"))
+path, inputs = sys.argv[1] + "/model", np.load(sys.argv[1] + "/inputs.npz")
 if {session}:
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        signature = tf.compat.v1.saved_model.load(session, ["serve"], sys.argv[1] + "/model").signature_def["serving_default"]
-        session.run([x.name for x in signature.outputs.values()], {{signature.inputs[k].name: v for k, v in inputs.items()}})
+        signature = tf.compat.v1.saved_model.load(session, ["serve"], path).signature_def["serving_default"]
+        feeds = {{signature.inputs[key].name: value for key, value in inputs.items()}}
+        session.run([output.name for output in signature.outputs.values()], feeds)
 else:
-    tf.saved_model.load(sys.argv[1] + "/model").signatures["serving_default"](**{{k: tf.constant(v) for k, v in inputs.items()}})
+    tf.saved_model.load(path).signatures["serving_default"](**{{k: tf.constant(v) for k, v in inputs.items()}})
 """
 
 

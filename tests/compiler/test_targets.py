@@ -89,12 +89,15 @@ def as_executable(image, sizes, arrays, folder):
 W, FILTER = floats(21, 37), floats(3, 3, 32, 32) * 0.1
 SAMPLES = {
     "dense": (lambda x: tf.nn.softmax(tf.tanh(x @ W) @ W.T), floats(13, 21)),
-    "convolution": (lambda x: tf.nn.max_pool2d(tf.nn.relu(tf.nn.conv2d(x, FILTER, 1, "SAME")), 2, 2, "SAME"), floats(2, 11, 13, 32)),
+    "convolution": (
+        lambda x: tf.nn.max_pool2d(tf.nn.relu(tf.nn.conv2d(x, FILTER, 1, "SAME")), 2, 2, "SAME"),
+        floats(2, 11, 13, 32),
+    ),
     "depthwise": (lambda x: tf.nn.depthwise_conv2d(x, floats(3, 3, 32, 1), [1, 2, 2, 1], "SAME"), floats(2, 7, 9, 32)),
     "loop": (lambda x: tf.scan(lambda state, row: tf.sigmoid(state + row), tf.transpose(x), x[:, 0]), floats(9, 19)),
     "integers": (lambda x: tf.gather(x // 3, tf.argmax(x, 0)), ints(7, 5, low=-50, high=50)),
     "half": (lambda x: tf.math.erf(x) * tf.exp(x), floats(33, dtype="float16")),
-}  # fmt: skip
+}
 
 
 @pytest.mark.skipif(

@@ -22,10 +22,10 @@ def public_name(name: str) -> Any:
     if not name.startswith("_"):
         if importlib.util.find_spec(f"rillet.{name}"):
             return importlib.import_module(f"rillet.{name}")
-        names = vars(importlib.import_module("rillet._api.everything"))
-        if name in names:
-            setattr(package, name, names[name])
-            return names[name]
+        for area in "basics", "everything":  # A program that only feeds a loaded model needs just the first.
+            names = vars(importlib.import_module(f"rillet._api.{area}"))
+            if name in names:
+                return vars(package).setdefault(name, names[name])
     raise AttributeError(f"module 'rillet' has no attribute {name!r}")
 
 

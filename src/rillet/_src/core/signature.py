@@ -142,6 +142,8 @@ class Signature:
         missing = [name for name in self.kinds if name not in attrs]
         if missing:
             raise TypeError(f"missing the attributes {', '.join(missing)}.")
+        for name in self.kinds:  # One order, whatever order a file gave them in, since programs are keyed by them.
+            attrs[name] = attrs.pop(name)
         for name, allowed in self.allowed.items():
             for value in attrs[name] if isinstance(attrs[name], tuple) else (attrs[name],):
                 if value not in allowed:
