@@ -229,6 +229,16 @@ def test_eager_templates_and_wrapped_functions_keep_their_variables():
         assert [float(step()), float(step())] == [0.5, 0.25]
 
 
+def test_each_seeded_node_has_its_own_stream(agree):
+    def program(tf):
+        size = tf.placeholder(tf.int32, [])
+        draws = [tf.random_normal([size, 2], seed=1), tf.random_normal([3], seed=1), tf.random_shuffle(X, seed=1)]
+        sess = session(tf)
+        return [sess.run(fetches, {size: 3}) for fetches in (draws, draws[1], draws)]
+
+    agree(program)
+
+
 def test_a_variable_may_start_from_others():
     tf = rillet.compat.v1
     with tf.Graph().as_default():

@@ -123,7 +123,9 @@ def _next_key_counter(count: Array, *, seed: int, seed2: int, user: str, stride:
 def next_key_counter(seed: int, seed2: int, user: str, count: Any, stride: int = philox.RESERVED) -> Any:
     """The start of a stateful op's next stretch of `count() * stride` blocks. Each `user` has its own stream."""
     if seed or seed2:
-        return _next_key_counter(count(), seed=seed, seed2=seed2, user=user, stride=stride)
+        return _next_key_counter(
+            count(), seed=seed, seed2=seed2, user=user + resources.current_owner.get(), stride=stride
+        )
     return _fresh_key_counter()
 
 

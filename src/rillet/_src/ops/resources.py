@@ -49,6 +49,8 @@ class Resources:
 
 
 current_resources: ContextVar[Resources] = ContextVar("resources", default=Resources())  # noqa: B039
+# The node of a session's graph whose body is being written out. State that has no name, such as a stream, is that node's.
+current_owner = ContextVar("owner", default="")
 
 
 def shared(container: str, shared_name: str, create: Callable[[], Resource]) -> Resource:
