@@ -43,6 +43,7 @@ from rillet._src.ops.image_colors import (
     yiq_to_rgb,
     yuv_to_rgb,
 )
+from rillet._src.ops.image_crops import sample_distorted_bounding_box, stateless_sample_distorted_bounding_box
 from rillet._src.ops.image_files import (
     adjust_jpeg_quality,
     decode_and_crop_jpeg,

@@ -53,6 +53,7 @@ from rillet._src.ops.logic import (
     not_equal,
 )
 from rillet._src.ops.norms import l2_normalize
+from rillet._src.ops.ranking import approx_max_k, approx_min_k
 from rillet._src.ops.reductions import (
     argmax,
     argmin,

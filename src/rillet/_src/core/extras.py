@@ -7,6 +7,7 @@ _EXTRAS = {
     "scipy": "scipy",
     "gcsfs": "gcs",
     "aiohttp": "gcs",
+    "fontTools": "unicode",
     "PIL": "image",
     "keras": "keras",
     "jax": "xla",

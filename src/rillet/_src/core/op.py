@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
@@ -64,6 +65,16 @@ class Op:
     @cached_property
     def signature(self) -> Signature:
         return Signature(self.function, *self._declaration)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """What `help` and editors show: the inputs, the attributes and `name`, all by position or by keyword."""
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        declared = inspect.signature(self.function).parameters.values()
+        parameters = [inspect.Parameter(x.name, kind, default=x.default) for x in declared]
+        parameters.append(inspect.Parameter("name", kind, default=None))
+        # A required attribute may follow an optional one, which Python's own functions cannot have.
+        return inspect.Signature(parameters, __validate_parameters__=False)
 
     @cached_property
     def holds_objects(self) -> bool:

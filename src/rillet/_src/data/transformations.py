@@ -40,9 +40,20 @@ take_while = _for_apply(Dataset.take_while)
 unbatch = _for_apply(Dataset.unbatch)
 unique = _for_apply(Dataset.unique)
 
-cardinality, get_single_element = Dataset.cardinality, Dataset.get_single_element
-choose_from_datasets, sample_from_datasets = Dataset.choose_from_datasets, Dataset.sample_from_datasets
-Counter, RandomDataset = Dataset.counter, Dataset.random
+Counter, RandomDataset, sample_from_datasets = Dataset.counter, Dataset.random, Dataset.sample_from_datasets
+
+
+def cardinality(dataset: Dataset) -> Any:
+    return dataset.cardinality()
+
+
+def get_single_element(dataset: Dataset) -> Any:
+    return dataset.get_single_element()
+
+
+def choose_from_datasets(datasets: Any, choice_dataset: Dataset, stop_on_empty_dataset: bool = False) -> Dataset:
+    """Unlike the method, this goes on by default when one dataset ends."""
+    return Dataset.choose_from_datasets(datasets, choice_dataset, stop_on_empty_dataset)
 
 
 def get_next_as_optional(iterator: Any) -> Any:

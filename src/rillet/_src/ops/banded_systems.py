@@ -19,11 +19,13 @@ from rillet._src.ops import (
     casting,
     creation,
     diagonals,
+    factorizations,
     gathering,
     joining,
     logic,
     matrices,
     reductions,
+    searching,
     shaping,
 )
 from rillet._src.ops.matrices import NUMERICAL, split_matrices
@@ -129,7 +131,7 @@ def tridiagonal_mat_mul(superdiag: Tensor, maindiag: Tensor, subdiag: Tensor, rh
     return main * rhs + from_next + joining.pad_along(below[..., 1:, :] * rhs[..., :-1, :], -2, 1, 0)
 
 
-def _compact(given: Any, form: str) -> Tensor:
+def compact(given: Any, form: str) -> Tensor:
     if form == "compact":
         return convert_to_tensor(given)
     if form == "matrix":
@@ -147,7 +149,7 @@ def _compact(given: Any, form: str) -> Tensor:
 
 def tridiagonal_matmul(diagonals: Any, rhs: Any, diagonals_format: str = "compact", name: str | None = None) -> Tensor:
     """The product of tridiagonal matrices and `rhs`."""
-    return tridiagonal_mat_mul(*joining.split(_compact(diagonals, diagonals_format), 3, -2), rhs, name=name)
+    return tridiagonal_mat_mul(*joining.split(compact(diagonals, diagonals_format), 3, -2), rhs, name=name)
 
 
 def tridiagonal_solve(
@@ -163,9 +165,33 @@ def tridiagonal_solve(
     """Solves tridiagonal systems, for matrices or vectors `rhs`."""
     if perturb_singular and not partial_pivoting:
         raise ValueError("`perturb_singular` needs `partial_pivoting`.")
-    bands, rhs = arithmetic.operands(_compact(diagonals, diagonals_format), rhs)
+    bands, rhs = arithmetic.operands(compact(diagonals, diagonals_format), rhs)
     rhs = casting.conj(rhs) if conjugate_rhs else rhs
     if bands.shape.rank is not None and rhs.shape.rank == bands.shape.rank - 1:
         return tridiagonal_solve_op(bands, matrices.as_column(rhs), partial_pivoting, perturb_singular, name)[..., 0]
     rhs = matrices.matrix_transpose(rhs) if transpose_rhs else rhs
     return tridiagonal_solve_op(bands, rhs, partial_pivoting, perturb_singular, name)
+
+
+def eigh_tridiagonal(
+    alpha: Any, beta: Any, eigvals_only: bool = True, select: str = "a", select_range: Any = None, tol: Any = None,
+    name: str | None = None,
+) -> Any:  # fmt: skip
+    """The rising eigenvalues, and perhaps the vectors, of the Hermitian matrix with this diagonal and subdiagonal.
+
+    `select` is "a" for all, "i" for the indices in `select_range`, or "v" for the values in it. They are as exact as
+    rounding allows, which meets any `tol`.
+    """
+    if select not in ("a", "i", "v") or (select != "a" and (select_range is None or select_range[0] > select_range[1])):
+        raise ValueError(
+            f"`select` must be 'a', or 'i' or 'v' with a rising range, but got {select!r}, {select_range}."
+        )
+    values, vectors = factorizations.eigh(diagonals.diag(alpha) + diagonals.diag(casting.conj(beta), k=-1))
+    values = casting.real(values)
+    if select != "a":
+        low, high = select_range
+        chosen = (
+            searching.where((low < values) & (values <= high))[:, 0] if select == "v" else creation.range(low, high + 1)
+        )
+        values, vectors = gathering.gather(values, chosen), gathering.gather(vectors, chosen, axis=1)
+    return values if eigvals_only else (values, vectors)

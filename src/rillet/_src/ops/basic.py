@@ -16,7 +16,7 @@ from rillet._src.core.op import composite, kernel
 from rillet._src.core.overloads import overloadable
 from rillet._src.core.shapes import NotStaticError, TensorShape
 from rillet._src.core.specs import Array, Spec
-from rillet._src.core.tensor import EagerTensor, Tensor
+from rillet._src.core.tensor import EagerTensor, Operand, Tensor
 
 
 @kernel("Const", "-> dtype", shape=lambda *, value, dtype: value.shape, differentiable=False)
@@ -77,6 +77,10 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None 
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if is_tensor(value) and dtype is not None and value.dtype is not dtype:
         raise TypeError(f"A tensor of dtype {dtype.name} is required, but got one of {value.dtype.name}.")
+    if isinstance(value, Tensor) and not hasattr(value, "array"):
+        raise TypeError(f"{value} has no value while it is traced, so it cannot be a constant. Use it as it is.")
+    if isinstance(value, Operand) and shape is None and current.get().context.eager:
+        return convert_to_tensor(value)  # Tapes go on following it.
     array, dtype = to_array(value, dtype)
     if shape is not None:
         sizes = TensorShape(shape).as_list()

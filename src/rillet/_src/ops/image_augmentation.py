@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
@@ -17,6 +18,8 @@ Uniform: TypeAlias = Callable[..., Tensor]
 def _both_forms(change: Callable[..., Tensor]) -> list[Callable[..., Tensor]]:
     """The public functions for `change(uniform, *arguments)`. They take `seed` after those arguments."""
     count = change.__code__.co_argcount - 1
+    own = list(inspect.signature(change).parameters.values())[1:]
+    signature = inspect.Signature(own + [own[0].replace(name=name, default=None) for name in ("seed", "name")])
 
     def form(prefix: str, uniform: Uniform) -> Callable[..., Tensor]:
         def function(*args: Any, seed: Any = None, name: str | None = None, **keywords: Any) -> Tensor:
@@ -24,6 +27,7 @@ def _both_forms(change: Callable[..., Tensor]) -> list[Callable[..., Tensor]]:
             return change(partial(uniform, seed=seed), *args[:count], **keywords)
 
         function.__name__, function.__doc__ = prefix + change.__name__, change.__doc__
+        function.__signature__ = signature  # type: ignore[attr-defined]
         return function
 
     # Looked up late: the op families import each other.

@@ -16,6 +16,7 @@ from rillet._src.ops import (
     string_numbers,
     strings,
     unicode,
+    unicode_scripts,
 )
 from rillet._src.ops.ragged_tensor import RaggedTensor, as_values, map_flat_values, segment_ids_to_row_splits
 
@@ -23,7 +24,7 @@ from rillet._src.ops.ragged_tensor import RaggedTensor, as_values, map_flat_valu
 def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     """Lets a function of each string take a ragged tensor."""
 
-    @functools.wraps(getattr(function, "function", function))
+    @functools.wraps(function, updated=())
     def apply(input: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(input, RaggedTensor):
             return input.with_flat_values(function(input.flat_values, *args, **kwargs))
@@ -38,7 +39,7 @@ lower, upper = _elementwise(strings.lower), _elementwise(strings.upper)
 regex_full_match, regex_replace = _elementwise(regex.regex_full_match), _elementwise(regex.regex_replace)
 to_hash_bucket, to_hash_bucket_fast = _elementwise(hashing.to_hash_bucket), _elementwise(hashing.to_hash_bucket_fast)
 to_hash_bucket_strong = _elementwise(hashing.to_hash_bucket_strong)
-unicode_transcode = _elementwise(unicode.unicode_transcode)
+unicode_transcode, unicode_script = _elementwise(unicode.unicode_transcode), _elementwise(unicode_scripts.script)
 
 
 def join(inputs: Sequence[Any], separator: Any = "", name: str | None = None) -> Any:

@@ -342,7 +342,7 @@ class Variable(Operand, Trackable, metaclass=Creatable):
             return value.array if type(value) is EagerTensor else None
         return None
 
-    def assign(self, value: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True) -> Any:
+    def assign(self, value: Any, use_locking: Any = False, name: str | None = None, read_value: bool = True) -> Any:
         """Gives the variable a new value, and returns the variable."""
         fits = type(value) is EagerTensor and value.dtype is self._dtype and value.array.shape == self._shape.sizes
         if fits and current.get().direct and self._cell is not None:
@@ -372,10 +372,10 @@ class Variable(Operand, Trackable, metaclass=Creatable):
             cell.assign(combine(EagerTensor(cell.read(), self._dtype), delta).array)
         return self if read_value else None
 
-    def assign_add(self, delta: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True) -> Any:
+    def assign_add(self, delta: Any, use_locking: Any = False, name: str | None = None, read_value: bool = True) -> Any:
         return self._accumulate(variables.assign_add, operator.add, delta, name, read_value)
 
-    def assign_sub(self, delta: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True) -> Any:
+    def assign_sub(self, delta: Any, use_locking: Any = False, name: str | None = None, read_value: bool = True) -> Any:
         return self._accumulate(variables.assign_sub, operator.sub, delta, name, read_value)
 
     scatter_update = _scatter(variables.scatter_update)

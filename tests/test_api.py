@@ -1,0 +1,93 @@
+"""The public names, beside TensorFlow's."""
+
+import inspect
+import os
+import runpy
+import subprocess
+import sys
+from operator import attrgetter
+from pathlib import Path
+
+import pytest
+
+import rillet as tf
+
+ROOT = Path(__file__).parents[1]
+COVERAGE = runpy.run_path(str(ROOT / "scripts" / "api_coverage.py"))
+# Users get these from other functions, and do not call them.
+NOT_CONSTRUCTED = {"DType", "RaggedTensor", "Dataset", "Iterator", "NumpyIterator", "Optional", "SummaryWriter"}
+# Parameters for what rillet does not have. Each comes last, so giving it is a TypeError that names it.
+ABSENT_PARAMETERS = {
+    "use_pybind11_proto", "flat_values_spec", "support_partition", "experimental_mesh", "experimental_variable_policy",
+    "experimental_load_function_aliases",
+}  # fmt: skip
+
+
+def callables(tensorflow):
+    """Each function, class and method that both have. TensorFlow 1's old spellings are left to their own tests."""
+    for path, theirs, ours, names in COVERAGE["namespaces"](tensorflow):
+        if ours is None or "compat.v1" in path or "raw_ops" in path:
+            continue
+        for name in names:
+            a, b = getattr(theirs, name), getattr(ours, name, None)
+            if callable(a) and b is not None and name not in NOT_CONSTRUCTED:
+                yield f"{path}.{name}", a, b
+            for method in dir(a) if inspect.isclass(a) else ():
+                if not method.startswith("_") and inspect.isroutine(getattr(a, method, None)) and hasattr(b, method):
+                    yield f"{path}.{name}.{method}", getattr(a, method), getattr(b, method)
+
+
+def comparable(default):
+    if isinstance(default, list | tuple):
+        return list(default)
+    if isinstance(default, bytes):
+        return default.decode()
+    if hasattr(default, "as_numpy_dtype"):
+        return default.name
+    return getattr(default, "name", default)
+
+
+def mismatch(theirs, ours):
+    """How a call that is right for TensorFlow would fail, or mean something else."""
+    try:
+        wanted, found = (list(inspect.signature(f).parameters.values()) for f in (theirs, ours))
+    except (TypeError, ValueError):
+        return None
+    wanted, found = ([x for x in each if x.name not in ("self", *ABSENT_PARAMETERS)] for each in (wanted, found))
+    by_name = {x.name: x for x in found}
+    for position, parameter in enumerate(wanted):
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        own = by_name.get(parameter.name)
+        if own is None:
+            return f"lacks {parameter.name}"
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            if own.kind is not parameter.kind or found.index(own) != position:
+                return f"has {own.name} elsewhere"
+        # A bare object marks an argument that was not given, and a node's name changes no result.
+        if parameter.default is not parameter.empty and type(parameter.default) is not object:
+            if own.default is own.empty or (own.name != "name" and comparable(own.default) != comparable(parameter.default)):
+                return f"has {own}, not {parameter}"
+    return None
+
+
+def test_signatures_are_tensorflows(tensorflow):
+    found = {path: mismatch(theirs, ours) for path, theirs, ours in callables(tensorflow)}
+    assert len(found) > 1000
+    assert [f"{path} {text}" for path, text in found.items() if text] == []
+
+
+def test_the_page_of_names_is_current(tensorflow):
+    assert COVERAGE["PAGE"].read_text() == COVERAGE["page"](tensorflow), "Run `python scripts/api_coverage.py`."
+
+
+def test_docstring_examples_agree():
+    command = [sys.executable, ROOT / "scripts" / "check_docstrings.py"]
+    result = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT / "src")}, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr[-2000:]
+
+
+@pytest.mark.parametrize("path", ["lite", "linalg.experimental", "compat.v1.tpu", "config.experimental.nothing"])
+def test_an_absent_name_says_so(path):
+    with pytest.raises(AttributeError, match=f"`tf.{path}`, rillet lacks it"):
+        attrgetter(path)(tf)
