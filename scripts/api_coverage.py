@@ -47,7 +47,7 @@ def namespaces(theirs: Any, ours: Any = rillet, path: str = "tf") -> Iterator[Na
     yield Namespace(path, theirs, ours, [name for name in names if name not in modules])
     for name in modules:
         module = getattr(theirs, name)
-        if name not in ON_PURPOSE and "._api." in module.__name__:
+        if name not in ON_PURPOSE and "._api." in getattr(module, "__name__", ""):
             yield from namespaces(module, getattr(ours, name, None), f"{path}.{name}")
 
 

@@ -61,20 +61,23 @@ def mismatch(theirs, ours):
         own = by_name.get(parameter.name)
         if own is None:
             return f"lacks {parameter.name}"
-        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
-            if own.kind is not parameter.kind or found.index(own) != position:
-                return f"has {own.name} elsewhere"
+        by_position = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+        if by_position and (own.kind is not parameter.kind or found.index(own) != position):
+            return f"has {own.name} elsewhere"
         # A bare object marks an argument that was not given, and a node's name changes no result.
-        if parameter.default is not parameter.empty and type(parameter.default) is not object:
-            if own.default is own.empty or (own.name != "name" and comparable(own.default) != comparable(parameter.default)):
-                return f"has {own}, not {parameter}"
+        if parameter.default is parameter.empty or type(parameter.default) is object:
+            continue
+        differs = own.name != "name" and comparable(own.default) != comparable(parameter.default)
+        if differs or own.default is own.empty:
+            return f"has {own}, not {parameter}"
     return None
 
 
 def test_signatures_are_tensorflows(tensorflow):
     found = {path: mismatch(theirs, ours) for path, theirs, ours in callables(tensorflow)}
     assert len(found) > 1000
-    assert [f"{path} {text}" for path, text in found.items() if text] == []
+    wrong = "\n".join(f"{path} {text}" for path, text in found.items() if text)
+    assert not wrong, wrong
 
 
 def test_the_page_of_names_is_current(tensorflow):

@@ -125,3 +125,13 @@ def test_each_session_starts_a_seeded_op_afresh(tensorflow):
         return results
 
     assert_same(program, tensorflow)
+
+
+def test_seeded_crops_are_tensorflows(tensorflow):
+    def crops(tf):
+        tf.random.set_seed(3)
+        found = [tf.image.sample_distorted_bounding_box([40, 70, 3], [[[0, 0, 0.5, 0.5]]], 5) for _ in range(4)]
+        tf.random.set_seed(None)
+        return [[part.numpy().tolist() for part in crop] for crop in found]
+
+    assert crops(rillet) == crops(tensorflow)

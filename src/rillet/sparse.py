@@ -11,6 +11,7 @@ from rillet._src.ops.sparse import (
     fill_empty_rows,
     from_dense,
     map_values,
+    mask,
     maximum,
     minimum,
     reduce_max,

@@ -147,8 +147,9 @@ def numpy_function(
         inputs = [convert_to_tensor(argument) for argument in arguments]
         if current.get().context.immediate:
             # As in TensorFlow, errors are the function's own and the dtypes those that it gives.
-            values = flat([np.array(tensor) for tensor in inputs])
+            values = _listed(func(*map(np.array, arguments)), Tout)
             return _like_promised([convert_to_tensor(x, dtype_hint=kind) for x, kind in zip(values, kinds)], Tout)
+        inputs = [convert_to_tensor(argument) for argument in arguments]
         return _like_promised(list(op(inputs, token=callbacks.Token(flat), Tout=kinds, name=name)), Tout)
 
     return _decorator_or_call(call, func, inp, Tout)

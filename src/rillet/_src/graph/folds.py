@@ -13,12 +13,17 @@ from rillet._src.core.tensor import Tensor
 from rillet._src.core.type_specs import TensorSpec, TypeSpec
 from rillet._src.graph.control_flow import stop_gradients, while_loop
 from rillet._src.graph.tensor_array import TensorArray
-from rillet._src.ops import casting, joining, lists, shaping
+from rillet._src.ops import casting, creation, joining, lists, logic, rearranging, reductions, shaping, sparse
 from rillet._src.ops.ragged_tensor import RaggedTensor, RaggedTensorSpec
+from rillet._src.ops.sparse_tensor import SparseTensor, SparseTensorSpec
+
+_STACKABLE = TensorSpec, RaggedTensorSpec, SparseTensorSpec
 
 
 def _tensors(values: Any) -> Any:
-    return nest.map_structure(lambda x: x if isinstance(x, RaggedTensor) else convert_to_tensor(x), values)
+    return nest.map_structure(
+        lambda x: x if isinstance(x, RaggedTensor | SparseTensor) else convert_to_tensor(x), values
+    )
 
 
 def _elements(fn: Any, elems: Any) -> tuple[Any, int | None]:
@@ -37,7 +42,14 @@ class _Piece(TensorSpec):
     """Describes results of any length, which are joined along their first axis rather than stacked."""
 
 
+def _sparse_row(rows: SparseTensor, position: Any) -> SparseTensor:
+    chosen = sparse.retain(rows, logic.equal(rows.indices[:, 0], casting.cast(position, dtypes.int64)))
+    return SparseTensor(chosen.indices[:, 1:], chosen.values, rows.dense_shape[1:])
+
+
 def _reader(rows: Any) -> Callable[[Tensor], Any]:
+    if isinstance(rows, SparseTensor):
+        return lambda position: _sparse_row(rows, position)
     return rows.__getitem__ if isinstance(rows, RaggedTensor) else TensorArray(rows.dtype, 0).unstack(rows).read
 
 
@@ -55,7 +67,7 @@ def _sweep(
     The rows are shaped `like` these, if given, which tells the result's shape when there are no elements.
     """
     leaves = nest.flatten(elems)
-    if executing_eagerly() and length:
+    if executing_eagerly() and length and not any(isinstance(x, SparseTensor) for x in leaves):
         elements, rows = list(zip(*(x if isinstance(x, RaggedTensor) else joining.unstack(x) for x in leaves))), []
         for element in elements[:: -1 if reverse else 1]:
             state, row = step(state, nest.pack_sequence_as(elems, element))
@@ -63,7 +75,8 @@ def _sweep(
         columns = zip(specs, zip(*rows[:: -1 if reverse else 1]))
         return state, [joining.concat(x, 0) if isinstance(spec, _Piece) else joining.stack(x) for spec, x in columns]
     first = leaves[0].row_starts() if isinstance(leaves[0], RaggedTensor) else leaves[0]
-    count = shaping.shape(first)[0] if length is None else length
+    sizes = first.dense_shape if isinstance(first, SparseTensor) else shaping.shape(first)
+    count = casting.cast(sizes[0], dtypes.int32) if length is None else length
     readers = list(map(_reader, leaves))
 
     def body(done: Tensor, state: Any, arrays: list[TensorArray]) -> Any:
@@ -85,8 +98,10 @@ def _output_spec(description: Any) -> Any:
     if isinstance(description, RaggedTensor):  # Of its rows.
         rank = description.ragged_rank - 1
         return RaggedTensorSpec(description.shape[1:], description.dtype, rank, description.row_splits.dtype)
-    if isinstance(description, TypeSpec) and not isinstance(description, TensorSpec | RaggedTensorSpec):
-        raise NotImplementedError(f"map_fn: `fn_output_signature` must be dense or ragged, but has {description}.")
+    if isinstance(description, SparseTensor):
+        return SparseTensorSpec(description.shape[1:], description.dtype)
+    if isinstance(description, TypeSpec) and not isinstance(description, _STACKABLE):
+        raise NotImplementedError(f"map_fn: `fn_output_signature` must describe tensors, but has {description}.")
     kind = description.dtype if isinstance(description, Tensor) else description
     return description if isinstance(description, TypeSpec) else TensorSpec(None, dtypes.as_dtype(kind))
 
@@ -95,11 +110,16 @@ def _part_specs(spec: Any) -> list[TensorSpec]:
     """A ragged row is kept as its flat values, its length, and the lengths at each of its levels."""
     if isinstance(spec, TensorSpec):
         return [spec]
+    if isinstance(spec, SparseTensorSpec):  # Its indices, values, number of values and shape.
+        whole = [TensorSpec([], dtypes.int32), TensorSpec([spec.shape.rank], dtypes.int64)]
+        return [_Piece([None, spec.shape.rank], dtypes.int64), _Piece([None], spec.dtype), *whole]
     values = _Piece([None] + spec.shape[spec.ragged_rank + 1 :], spec.dtype)
     return [values, *[_Piece([None], spec.row_splits_dtype)] * (spec.ragged_rank + 1)]
 
 
 def _parts(row: Any, spec: Any) -> list[Tensor]:
+    if isinstance(row, SparseTensor) and spec.is_compatible_with(row):
+        return [row.indices, row.values, shaping.size(row.values), row.dense_shape]
     row = row if isinstance(row, RaggedTensor) else convert_to_tensor(row, dtype_hint=spec.dtype)
     if getattr(row, "ragged_rank", 0) == getattr(spec, "ragged_rank", 0):
         parts = [getattr(row, "flat_values", row)]
@@ -113,6 +133,12 @@ def _parts(row: Any, spec: Any) -> list[Tensor]:
 
 
 def _assembled(spec: Any, parts: Iterator[Tensor]) -> Any:
+    if isinstance(spec, SparseTensorSpec):
+        indices, values, counts, shapes = (next(parts) for _ in range(4))
+        length = shaping.shape(counts, dtypes.int64)
+        rows = rearranging.repeat(creation.range(length[0]), counts)
+        shape = joining.concat([length, reductions.reduce_max(shapes, 0)], 0)
+        return SparseTensor(joining.concat([rows[:, None], indices], 1), values, shape)
     values, *lengths = (next(parts) for _ in _part_specs(spec))
     return RaggedTensor.from_nested_row_lengths(values, lengths, validate=False) if lengths else values
 

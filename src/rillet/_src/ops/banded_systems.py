@@ -183,9 +183,7 @@ def eigh_tridiagonal(
     rounding allows, which meets any `tol`.
     """
     if select not in ("a", "i", "v") or (select != "a" and (select_range is None or select_range[0] > select_range[1])):
-        raise ValueError(
-            f"`select` must be 'a', or 'i' or 'v' with a rising range, but got {select!r}, {select_range}."
-        )
+        raise ValueError(f"`select` must be 'a', or 'i' or 'v' with a rising range: {select!r}, {select_range}.")
     values, vectors = factorizations.eigh(diagonals.diag(alpha) + diagonals.diag(casting.conj(beta), k=-1))
     values = casting.real(values)
     if select != "a":

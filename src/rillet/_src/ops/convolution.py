@@ -241,7 +241,7 @@ def depthwise_conv2d(
 
 def depthwise_conv2d_backprop_input(
     input_sizes: Any, filter: Any, out_backprop: Any, strides: Any, padding: Any, data_format: str = "NHWC",
-    dilations: Any = None, name: str | None = None,
+    dilations: Any = (1, 1, 1, 1), name: str | None = None,
 ) -> Tensor:  # fmt: skip
     """The gradient of `depthwise_conv2d` with respect to its input."""
     attrs = _attributes(2, strides, padding, windows.starts_with_channels(data_format), dilations)
@@ -250,7 +250,7 @@ def depthwise_conv2d_backprop_input(
 
 def depthwise_conv2d_backprop_filter(
     input: Any, filter_sizes: Any, out_backprop: Any, strides: Any, padding: Any, data_format: str = "NHWC",
-    dilations: Any = None, name: str | None = None,
+    dilations: Any = (1, 1, 1, 1), name: str | None = None,
 ) -> Tensor:  # fmt: skip
     """The gradient of `depthwise_conv2d` with respect to its filter."""
     attrs = _attributes(2, strides, padding, windows.starts_with_channels(data_format), dilations)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,7 +10,19 @@ from rillet._src.core import dtypes
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import casting, creation, joining, parsing, shaping, sparse
+from rillet._src.ops import (
+    arithmetic,
+    casting,
+    creation,
+    gathering,
+    joining,
+    parsing,
+    reductions,
+    scans,
+    segments,
+    shaping,
+    sparse,
+)
 from rillet._src.ops.ragged_tensor import RaggedTensor
 from rillet._src.ops.sparse_tensor import SparseTensor
 
@@ -47,14 +60,63 @@ class SparseFeature(NamedTuple):
     already_sorted: bool = False
 
 
-class RaggedFeature(NamedTuple):
-    """Any number of values, parsed as a `RaggedTensor`. `partitions` is not supported."""
-
+class _RaggedFeature(NamedTuple):
     dtype: Any
     value_key: str | None = None
     partitions: Any = ()
     row_splits_dtype: Any = dtypes.int32
     validate: bool = False
+
+
+class RaggedFeature(_RaggedFeature):
+    """Any number of values, parsed as a `RaggedTensor`. Each of `partitions`, outermost first, adds an axis."""
+
+    RowSplits = namedtuple("RowSplits", "key")
+    RowLengths = namedtuple("RowLengths", "key")
+    RowStarts = namedtuple("RowStarts", "key")
+    RowLimits = namedtuple("RowLimits", "key")
+    ValueRowIds = namedtuple("ValueRowIds", "key")
+    UniformRowLength = namedtuple("UniformRowLength", "length")
+
+
+def _partitioned(values: Any, partition: Any, batch: RaggedTensor, dtype: Any) -> Any:
+    """Groups the `values` of each example, given as a batch of rows, by that example's row of `batch`."""
+    kind, numbers = type(partition).__name__, casting.cast(batch.values, dtype)
+    shifted = numbers + gathering.gather(values.row_starts(), batch.value_rowids())
+    counts = casting.cast(batch.row_lengths(), dtype)
+    if kind == "RowLengths":
+        inner = RaggedTensor.from_row_lengths(values.values, numbers)
+    elif kind == "RowLimits":
+        inner = RaggedTensor.from_row_limits(values.values, shifted)
+    elif kind == "ValueRowIds":
+        counts = arithmetic.maximum(segments.unsorted_segment_max(numbers + 1, batch.value_rowids(), batch.nrows()), 0)
+        ids = numbers + gathering.gather(scans.cumsum(counts, exclusive=True), batch.value_rowids())
+        inner = RaggedTensor.from_value_rowids(values.values, ids, reductions.reduce_sum(counts))
+    else:
+        if kind == "RowSplits":  # Without the last of each example, they are starts.
+            ends = gathering.gather(batch.row_limits(), batch.value_rowids())
+            shifted = gathering.boolean_mask(shifted, creation.range(shaping.size(ends, ends.dtype)) < ends - 1)
+            counts = arithmetic.maximum(counts - 1, 0)
+        inner = RaggedTensor.from_row_starts(values.values, shifted)
+    return RaggedTensor.from_row_lengths(inner, counts)
+
+
+def _one_row(values: Any, dtype: Any) -> RaggedTensor:
+    return RaggedTensor.from_row_lengths(values, shaping.shape(values, dtype)[:1], validate=False)
+
+
+def _ragged(feature: RaggedFeature, values: RaggedTensor, rows: dict[str, RaggedTensor]) -> RaggedTensor:
+    for partition in reversed(feature.partitions):
+        if isinstance(partition, RaggedFeature.UniformRowLength):
+            inner: Any = values.values
+            if isinstance(inner, RaggedTensor):
+                inner = RaggedTensor.from_uniform_row_length(inner, partition.length)
+            else:
+                inner = shaping.reshape(inner, [-1, partition.length, *inner.shape[1:]])
+            values = RaggedTensor.from_row_splits(inner, values.row_splits // partition.length)
+        else:
+            values = _partitioned(values, partition, rows[partition.key], feature.row_splits_dtype)
+    return values
 
 
 def _listed(value: Any) -> list[Any]:
@@ -73,9 +135,12 @@ class _Request:
             if isinstance(feature, VarLenFeature):
                 self._add(self.sparse, key, feature)
             elif isinstance(feature, RaggedFeature):
-                if feature.partitions:
-                    raise NotImplementedError(f"The feature {key!r} has `partitions`, which are not supported.")
+                if feature.partitions and is_sequence:
+                    raise NotImplementedError(f"The feature list {key!r} has `partitions`, which are not supported.")
                 self._add(self.ragged, feature.value_key or key, feature)
+                for partition in feature.partitions:
+                    if hasattr(partition, "key"):
+                        self._add(self.ragged, partition.key, feature._replace(dtype=dtypes.int64))
             elif isinstance(feature, SparseFeature) and not is_sequence:
                 for index_key in _listed(feature.index_key):
                     self._add(self.sparse, index_key, VarLenFeature(dtypes.int64))
@@ -117,12 +182,15 @@ class _Request:
     def results(self, triples: Any, dense: list[Tensor], ragged: list[Any], batched: bool) -> dict[str, Any]:
         """The value of each feature. A ragged one comes as a batch, of one row if there is no batch."""
         entries, rows = dict(zip(self.sparse, map(SparseTensor, *triples))), dict(zip(self.ragged, ragged))
+        if not batched:
+            rows = {key: _one_row(row.values, row.row_splits.dtype) for key, row in rows.items()}
         results: dict[str, Any] = dict(zip(self.dense, dense))
         for key, feature in self.features.items():
             if isinstance(feature, VarLenFeature):
                 results[key] = entries[key]
             elif isinstance(feature, RaggedFeature):
-                results[key] = rows[feature.value_key or key] if batched else rows[feature.value_key or key].values
+                batch = _ragged(feature, rows[feature.value_key or key], rows)
+                results[key] = batch if batched else batch.values
             elif isinstance(feature, SparseFeature):
                 results[key] = _assembled(feature, entries)
         return results

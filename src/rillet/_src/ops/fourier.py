@@ -177,28 +177,28 @@ def _declare_real_ops(rank: int) -> None:
 
 
 @kernel("FFTND", "Tcomplex, int32, int32 -> Tcomplex", Tcomplex=dtypes.COMPLEX)
-def _fft_nd(input: Array, fft_length: Array, axes: Array) -> Array:
+def fft_nd(input: Array, fft_length: Array, axes: Array) -> Array:
     return _transform("fft", input, fft_length.tolist(), axes.ravel().tolist())
 
 
 @kernel("IFFTND", "Tcomplex, int32, int32 -> Tcomplex", Tcomplex=dtypes.COMPLEX)
-def _ifft_nd(input: Array, fft_length: Array, axes: Array) -> Array:
+def ifft_nd(input: Array, fft_length: Array, axes: Array) -> Array:
     return _transform("ifft", input, fft_length.tolist(), axes.ravel().tolist())
 
 
 @kernel("RFFTND", "Treal, int32, int32 -> Tcomplex", **_TYPES)
-def _rfft_nd(input: Array, fft_length: Array, axes: Array, *, Tcomplex: DType = dtypes.complex64) -> Array:
+def rfft_nd(input: Array, fft_length: Array, axes: Array, *, Tcomplex: DType = dtypes.complex64) -> Array:
     return _transform("rfft", input, fft_length.tolist(), axes.ravel().tolist())
 
 
 @kernel("IRFFTND", "Tcomplex, int32, int32 -> Treal", **_TYPES)
-def _irfft_nd(input: Array, fft_length: Array, axes: Array, *, Treal: DType = dtypes.float32) -> Array:
+def irfft_nd(input: Array, fft_length: Array, axes: Array, *, Treal: DType = dtypes.float32) -> Array:
     return _transform("irfft", input, fft_length.tolist(), axes.ravel().tolist())
 
 
 for _rank in _LAST_AXES:
     _declare_real_ops(_rank)
-for _kind, _op in ("fft", _fft_nd), ("ifft", _ifft_nd), ("rfft", _rfft_nd), ("irfft", _irfft_nd):
+for _kind, _op in ("fft", fft_nd), ("ifft", ifft_nd), ("rfft", rfft_nd), ("irfft", irfft_nd):
     _declare_rules(_op, _kind, 0)
 
 

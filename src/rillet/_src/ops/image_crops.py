@@ -22,9 +22,7 @@ _WORDS_PER_ATTEMPT = 4
 def _crop_shapes(image_size: Spec, bounding_boxes: Spec, min_object_covered: Spec, *_: Spec, **attrs: Any) -> Any:
     min_object_covered.with_rank(0, "`min_object_covered`")
     if image_size.with_rank(1, "`image_size`")[0] != 3 or bounding_boxes.with_rank(3, "`bounding_boxes`")[2] != 4:
-        raise invalid(
-            f"the shapes must be [3] and [batch, boxes, 4], but the inputs are {image_size}, {bounding_boxes}."
-        )
+        raise invalid(f"the shapes must be [3] and [batch, boxes, 4], but got {image_size}, {bounding_boxes}.")
     for name, most in ("aspect_ratio_range", np.inf), ("area_range", 1):
         if len(attrs[name]) != 2 or not all(0 < bound <= most for bound in attrs[name]):
             raise invalid(f"`{name}` must be two numbers in (0, {most}], but is {list(attrs[name])}.")

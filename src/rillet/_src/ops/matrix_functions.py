@@ -20,7 +20,6 @@ from rillet._src.ops import (
     arithmetic,
     casting,
     creation,
-    diagonals,
     factorizations,
     fourier,
     joining,
@@ -32,7 +31,6 @@ from rillet._src.ops import (
     scans,
     shaping,
     slicing,
-    transcendental,
 )
 from rillet._src.ops.matrices import NUMERICAL, as_column, as_row, square_shape, with_old_name
 
@@ -81,9 +79,8 @@ def _slogdet_gradient(grad: list[Tensor], output: list[Tensor], input: Tensor) -
 
 
 def logdet(matrix: Any, name: str | None = None) -> Tensor:
-    """The logarithm of the determinant of positive definite matrices."""
-    pivots = diagonals.diag_part(factorizations.cholesky(matrix))
-    return 2 * reductions.reduce_sum(transcendental.log(pivots), -1)
+    """The logarithm of the absolute value of the determinant."""
+    return casting.real(slogdet(matrix, name=name)[1])
 
 
 def _analytic(name: str, routine: str, allowed: Sequence[DType]) -> Op:

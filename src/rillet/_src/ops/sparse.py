@@ -345,3 +345,9 @@ def set_union(a: Any, b: Any, validate_indices: bool = True) -> SparseTensor:
 def set_size(a: Any, validate_indices: bool = True) -> Tensor:
     """The number of distinct elements along the last axis of a sparse tensor."""
     return set_ops.size_op(*as_sparse(a).parts, validate_indices)
+
+
+def mask(a: Any, mask_indices: Any, name: str | None = None) -> Any:
+    """The `IndexedSlices` `a` without the rows at `mask_indices`."""
+    kept = reductions.reduce_all(logic.not_equal(convert_to_tensor(a.indices)[:, None], mask_indices), 1)
+    return type(a)(gathering.boolean_mask(a.values, kept), gathering.boolean_mask(a.indices, kept), a.dense_shape)
