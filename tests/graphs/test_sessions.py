@@ -150,3 +150,13 @@ def test_a_partial_run_has_each_effect_once(session):
     handle = session.partial_run_setup([first, second], [b])
     assert session.partial_run(handle, first) == session.partial_run(handle, second, {b: 0})
     assert session.run(counter) == 1
+
+
+@pytest.mark.parametrize(("containers", "spared"), [([], {"kept"}), (["kept"], {"plain"}), (["kept", ""], set())])
+def test_a_reset_releases_the_named_containers(session, containers, spared):
+    tf.Variable(1, name="plain")
+    with v1.container("kept"):
+        tf.Variable(1, name="kept")
+    session.run(v1.global_variables_initializer())
+    v1.Session.reset("", containers)
+    assert {entry[-1].name for entry in session.resources.everything()} == spared

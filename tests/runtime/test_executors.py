@@ -1,5 +1,6 @@
 """Executors and cancellation."""
 
+import copy
 import signal
 import threading
 import time
@@ -163,3 +164,19 @@ def test_ctrl_c_ends_a_compiled_loop(endless, where):
     executor.clear_error()
     with executor:
         assert tf.negative(1.0) == -1
+
+
+def test_what_bypasses_the_executor_waits_for_it(asynchronous, tmp_path):
+    variable = tf.Variable(0)
+
+    def late_increment():
+        tf.numpy_function(lambda: time.sleep(0.03), [], [])
+        variable.assign_add(1)
+
+    late_increment()
+    path = tf.train.Checkpoint(v=variable).write(tmp_path / "ckpt")
+    assert tf.train.load_variable(path, "v/.ATTRIBUTES/VARIABLE_VALUE") == 1
+    late_increment()
+    assert copy.deepcopy(variable).numpy() == 2
+    late_increment()
+    assert "numpy=3" in repr(variable)

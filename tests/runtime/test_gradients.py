@@ -204,3 +204,20 @@ def test_quantized_tensors_are_trainable_on_request():
     finally:
         runtime.enable_quantized_dtypes_training(False)
     assert gradient() is None
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "complex64", "complex128", "int32"])
+def test_trainable_dtypes(dtype):
+    gradients = Way("graphdef", traced=False).gradients(one_op("Neg"), tf.constant(2, dtype))
+    assert gradients == [None if dtype == "int32" else -1]
+
+
+def test_conjugates():
+    items = tf.raw_ops.TensorListFromTensor(tensor=tf.constant([1 + 2j]), element_shape=tf.constant([], tf.int32))
+    stacked = tf.raw_ops.TensorListStack(
+        input_handle=tf.math.conj(items), element_shape=-1, element_dtype=tf.complex128
+    )
+    assert stacked.numpy().tolist() == [1 - 2j] and tf.math.conj(2) == 2
+    for value in "a", tf.raw_ops.OptionalNone():
+        with pytest.raises(errors.InvalidArgumentError):
+            runtime.ImmediateContext().execute("Conj", value)

@@ -46,6 +46,7 @@ def test_packing(device, cpus):
         (errors.UnimplementedError, packed["a"].numpy),
         (errors.UnimplementedError, lambda: runtime.copy_to_device(one, device)),
         (errors.UnimplementedError, lambda: runtime.copy_to_device(packed["a"], "CPU:0")),
+        (errors.InvalidArgumentError, lambda: tf.experimental.dlpack.to_dlpack(packed["a"])),
         (errors.InternalError, lambda: packed["a"] + 1),
     ]:
         with pytest.raises(error):

@@ -45,6 +45,7 @@ class Context:
 
     eager = False
     immediate = False  # Eager, here and now: with no device scope or executor that an op must go through.
+    executor: Any = None  # The asynchronous one that it hands its ops to.
 
     def execute(self, op: Op, inputs: Sequence[Tensor], attrs: Attrs, name: str | None) -> list[Tensor]:
         raise NotImplementedError
@@ -101,6 +102,9 @@ def scope_of(context: Context, tapes: tuple[Recorder, ...] = ()) -> Scope:
 
 @contextmanager
 def using(context: Context, tapes: tuple[Recorder, ...] = ()) -> Iterator[None]:
+    old = current.get().context
+    if old.executor is not None and context.eager and context is not old:
+        old.executor.wait()  # What runs past the executor, such as saving, must see its effects.
     token = current.set(scope_of(context, tapes))
     try:
         yield

@@ -45,6 +45,8 @@ def to_dlpack(tf_tensor: Any) -> Any:
     """A capsule for a tensor's memory, which one consumer may take. It must not write to it."""
     if not isinstance(tf_tensor, EagerTensor):
         raise invalid(f"only a tensor that has a value can be shared, but got {tf_tensor!r}.")
+    if not tf_tensor.on_host:
+        raise invalid(f"only a tensor in the host's memory can be shared, but it is on {tf_tensor.device}.")
     dtype = tf_tensor.dtype
     if not (dtype.is_numeric or dtype.is_bool) or dtype.is_quantized:
         raise invalid(f"DLPack cannot hold a tensor of dtype {dtype.name}.")

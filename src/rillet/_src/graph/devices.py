@@ -52,7 +52,7 @@ class DeviceSpec:
     ) -> None:
         device_type = device_type.upper() if device_type in ("cpu", "gpu") else device_type
         numbers = [None if number is None else int(number) for number in (replica, task, device_index)]
-        self._values = (None if job is None else str(job), *numbers[:2], device_type, numbers[2])
+        self._values: tuple[Any, ...] = (None if job is None else str(job), *numbers[:2], device_type, numbers[2])
 
     job, replica, task, device_type, device_index = (property(lambda self, i=i: self._values[i]) for i in range(5))  # type: ignore[misc]
 

@@ -10,7 +10,7 @@ from rillet._src.core import dtypes
 from rillet._src.core.context import PLAIN, current
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import COMPLEX, INEXACT, NUMBERS, QUANTIZED, DType
-from rillet._src.core.elementwise import LARGE, broadcast_shape, same_shape
+from rillet._src.core.elementwise import LARGE, broadcast_shape
 from rillet._src.core.errors import UnimplementedError, invalid
 from rillet._src.core.kernels import QUIET
 from rillet._src.core.op import kernel
@@ -205,8 +205,12 @@ def angle(input: Any, name: str | None = None) -> Tensor:
     return logic.select(input < 0, convert_to_tensor(np.pi, input.dtype), 0, name=name)
 
 
-@kernel("Conj", "T -> T", T=COMPLEX, shape=same_shape)
+@kernel("Conj", "T -> T", T=(*COMPLEX, dtypes.variant), shape=lambda input: input)
 def conj_op(input: Array) -> Array:
+    if input.dtype.hasobject:
+        if not all(hasattr(item, "conjugate") for item in input.flat):
+            raise invalid(f"of the variants, only tensor lists have a conjugate, but the input holds {input}.")
+        return np.array([item.conjugate() for item in input.flat], object).reshape(input.shape)
     return np.conjugate(input)
 
 
@@ -219,6 +223,6 @@ def conj(x: Any, name: str | None = None) -> Tensor:
         x = convert_to_tensor(x)
     if x.dtype.is_floating or x.dtype.is_integer:
         return x
-    if not x.dtype.is_complex:
+    if not x.dtype.is_complex and x.dtype is not dtypes.variant:
         raise TypeError(f"Only numbers have a conjugate, but `x` is {x.dtype.name}.")
     return conj_op(x, name=name)

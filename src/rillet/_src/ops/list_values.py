@@ -122,6 +122,11 @@ class TensorList:
             return TensorList(self.dtype, self.element_shape, self.length, self.limit)
         return self.with_items([None if item is None else self.zeros(item.shape) for item in self.items()])
 
+    def conjugate(self) -> TensorList:
+        if not self.dtype.is_complex:
+            return self
+        return self.with_items([None if x is None else np.asarray(x.conjugate()) for x in self.items()])
+
     def __add__(self, other: TensorList | None) -> TensorList:
         """The sum of two gradients. An empty variant, `None`, is zero."""
         if other is None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from rillet._src.core import dtypes
 from rillet._src.core.cell import Cell
-from rillet._src.core.context import PLAIN, current, using
+from rillet._src.core.context import PLAIN, current, runtime, using
 from rillet._src.core.conversion import convert_to_tensor, holds_tensor
 from rillet._src.core.dtypes import DType
 from rillet._src.core.elementwise import READABLE
@@ -326,7 +326,7 @@ class Variable(Operand, Trackable, metaclass=Creatable):
     def _update(self, op: Op, inputs: list[Any], name: str | None, read_value: bool = True, **attrs: Any) -> Any:
         context = current.get().context
         # Most updates are a read and a write. An executor's own thread would wait for the lock for ever.
-        with nullcontext() if self._cell is None or getattr(context, "executor", None) else self._cell.lock:
+        with nullcontext() if self._cell is None or context.executor else self._cell.lock:
             node = op(self.handle, *inputs, name=name, **attrs)
         if not read_value:
             return node
@@ -451,10 +451,15 @@ class Variable(Operand, Trackable, metaclass=Creatable):
     def __reduce__(self) -> tuple[Any, ...]:
         own = ("_handle", "_cell", "_read_attrs", "_serial")
         state = {key: value for key, value in vars(self).items() if key not in own}
-        return type(self).of_cell, (copy.copy(self._cell), self._trainable), state
+        if isinstance(self._handle, EagerTensor) and self._cell is None:
+            raise TypeError(f"A variable on {self.device} cannot be copied or pickled.")
+        with using(runtime()):
+            return type(self).of_cell, (copy.copy(self._cell), self._trainable), state
 
     def __repr__(self) -> str:
         text = f"<tf.Variable {self.name!r} shape={self._shape} dtype={self._dtype.name}"
+        if executor := current.get().context.executor:
+            executor.wait()
         if self._cell is None or self._cell.array is None or not current.get().context.eager:
             return f"{text}>"
         return f"{text}, numpy={repr(EagerTensor(self._cell.array, self._dtype)).partition('numpy=')[2]}"

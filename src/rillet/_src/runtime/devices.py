@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from rillet._src.core import dtypes, settings
-from rillet._src.core.context import current, runtime, using
+from rillet._src.core.context import PLAIN, current, runtime, using
 from rillet._src.core.errors import AlreadyExistsError, InvalidArgumentError, NotFoundError, UnimplementedError
 from rillet._src.core.op import Op
 from rillet._src.core.shapes import TensorShape
@@ -69,8 +69,11 @@ class DeviceTensor(EagerTensor):
 
     @property
     def array(self) -> Array:  # type: ignore[override]
-        with using(runtime()):
+        token = current.set(PLAIN)  # Unlike `using`, this does not wait for later ops, which may have failed.
+        try:
             return self.home.copy_out(self).array  # type: ignore[attr-defined]
+        finally:
+            current.reset(token)
 
     @property
     def spec(self) -> Spec:

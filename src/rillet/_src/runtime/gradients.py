@@ -186,6 +186,6 @@ def check_gradients(
         raise AssertionError(f"There are {len(inputs)} inputs, but {len(gradients)} gradients.")
     for index, gradient in enumerate(gradients):
         if gradient is not None:
-            got, wanted = np.ravel(gradient), np.ravel(numerical_gradient(model, context, inputs, index, traced))  # type: ignore[call-overload]
+            got, wanted = np.ravel(gradient), np.ravel(numerical_gradient(model, context, inputs, index, traced))
             if got.size != wanted.size or not np.all(np.abs(got - wanted) <= tolerance):
                 raise AssertionError(f"The gradient of input {index} is {got}, but numerically it is {wanted}.")
