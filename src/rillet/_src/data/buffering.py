@@ -131,16 +131,24 @@ class Prefetch(Stream):
             self.changed.wait_for(lambda: not self.running)
             self.paused = False
 
+    def _timed_read(self, wanted: int) -> Block | None:
+        started = time.perf_counter()
+        block = self.input.read(wanted)
+        slow = block and time.perf_counter() - started > _WORTH_A_THREAD * block.size
+        self.slow_reads = self.slow_reads + 1 if slow else 0
+        return block
+
     def fetch(self) -> bool:
         """Adds to the buffer, and tells whether to go on."""
         item: Any
         try:
-            item = self.input.read(1)
+            item = self._timed_read(1)
         except BaseException as error:
             item = error
         with self.changed:
             self.buffer.append(item)
-            self.running = isinstance(item, Block) and len(self.buffer) < self.size and not self.paused
+            wanted = self.slow_reads > 0 and len(self.buffer) < self.size and not self.paused
+            self.running = isinstance(item, Block) and wanted
             self.changed.notify_all()
             return self.running
 
@@ -155,10 +163,7 @@ class Prefetch(Stream):
             self.changed.wait_for(lambda: self.buffer or not self.running)
             item: Any = self.buffer.pop(0) if self.buffer else False
         if item is False:
-            started = time.perf_counter()
-            item = self.input.read(wanted)
-            slow = item and time.perf_counter() - started > _WORTH_A_THREAD * item.size
-            self.slow_reads = self.slow_reads + 1 if slow else 0
+            item = self._timed_read(wanted)
         if isinstance(item, BaseException):
             raise item
         if item and self.slow_reads > 2:  # The first reads also compile, and fill buffers.

@@ -18,6 +18,8 @@ from rillet._src.graph.function import Function, plain_spec, trace
 
 _UNNOTICED = {"Assert", "ReadFile", "_Dataset", "_FreshKeyCounter"}  # Nobody can tell when these ran.
 _REPEATABLE = {"Assert", "ReadVariableOp", "ResourceGather", "LookupTableFindV2"}  # Or how often these did.
+# NumPy does these as quickly as compiled code, and with the same results.
+_ONLY_MOVING = {"Const", "Placeholder", "Identity", "GatherV2", "Range", "Reshape", "ExpandDims", "Squeeze", "Slice"}
 _LOOPS_KEPT = 4
 _FEW_NODES = 24
 
@@ -58,8 +60,11 @@ class Traced:
         return True
 
     @cached_property
-    def makes_datasets(self) -> bool:
-        return any(tensor.dtype is dtypes.variant for tensor in self.function.outputs)
+    def is_interpreted(self) -> bool:
+        """Whether compiling it would gain nothing: it makes datasets, or only picks and arranges values."""
+        nodes = self.function.nodes
+        makes_datasets = any(tensor.dtype is dtypes.variant for tensor in self.function.outputs)
+        return makes_datasets or (len(nodes) <= _FEW_NODES and all(node.type in _ONLY_MOVING for node in nodes))
 
     def loop(self, arrays: Sequence[Array]) -> Function | None:
         """A loop over stacked elements like these, or `None` if the shapes of its results depend on their values."""
@@ -97,7 +102,7 @@ class Call:
 
     def __call__(self, element: Element) -> list[Array]:
         arrays = [*element, *self.captured]
-        if self.traced.makes_datasets:
+        if self.traced.is_interpreted:
             return columns.run_element(self.function, arrays)
         return runtime().call(self.function, arrays)
 

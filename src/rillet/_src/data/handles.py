@@ -59,12 +59,16 @@ def _dataset(parts: list[Array]) -> Array:
 
 def make(kind: type[Stream], inputs: Sequence[Tensor], arguments: Sequence[Any]) -> Tensor:
     """The tensor of a new dataset."""
-    tensors = [EagerTensor(boxed(Recipe(kind, len(inputs), arguments)), dtypes.variant), *inputs]
+    recipe = Recipe(kind, len(inputs), arguments)
+    tensors = [EagerTensor(boxed(recipe), dtypes.variant), *inputs]
     for argument in arguments:
         if isinstance(argument, Tensor):
             tensors.append(argument)
         elif isinstance(argument, Traced | Tensors):
             tensors += argument.captures if isinstance(argument, Traced) else argument
+    if current.get() is PLAIN and all(type(tensor) is EagerTensor for tensor in tensors):
+        # Keras makes a dozen datasets for each `predict`, and dispatch would cost more than they do.
+        return EagerTensor(boxed(recipe.plan([x.array for x in tensors[1:]])), dtypes.variant)  # type: ignore[attr-defined]
     return _dataset(tensors)
 
 

@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from rillet._src.core import dtypes, nest
-from rillet._src.core.context import current
-from rillet._src.core.tensor import EagerTensor, Tensor
+from rillet._src.core.context import PLAIN, current
+from rillet._src.core.tensor import EagerTensor, Tensor, boxed
 from rillet._src.core.trackable import Trackable
 from rillet._src.core.type_specs import CompositeTensor, TensorSpec
 from rillet._src.data import handles, structure
@@ -53,6 +55,27 @@ class Optional(CompositeTensor):
         return OptionalSpec(self.element_spec)
 
 
+class _Fetched(Optional):
+    """What an iterator gave eagerly. A training loop unpacks one at each step, which then takes no op."""
+
+    def __init__(self, element: Any, iterator: Iterator) -> None:
+        self._element, self._iterator, self.element_spec = element, iterator, iterator.element_spec
+
+    @cached_property
+    def _handle(self) -> Tensor:  # type: ignore[override]
+        return EagerTensor(boxed(variants.OptionalValue(self._element)), dtypes.variant)
+
+    def has_value(self, name: str | None = None) -> Tensor:
+        if current.get() is not PLAIN:
+            return super().has_value(name)
+        return EagerTensor(np.array(self._element is not None), dtypes.bool_)
+
+    def get_value(self, name: str | None = None) -> Any:
+        if self._element is None or current.get() is not PLAIN:
+            return super().get_value(name)
+        return self._iterator._tensors(self._element)
+
+
 class OptionalSpec(HolderSpec):
     value_type, _dtype = Optional, dtypes.variant
 
@@ -75,15 +98,20 @@ class Iterator(CompositeTensor, Trackable, structure.Described):
         element = self._cursor.next()
         if element is None:
             raise StopIteration
-        return self._pack(list(map(EagerTensor, element, self._dtypes)))
+        return self._tensors(element)
 
     next = __next__
+
+    def _tensors(self, element: Any) -> Any:
+        return self._pack(list(map(EagerTensor, element, self._dtypes)))
 
     def get_next(self, name: str | None = None) -> Any:
         """The next element. After the last, this raises `OutOfRangeError`."""
         return fetched(handles.get_next, self._handle, self.element_spec)
 
     def get_next_as_optional(self) -> Optional:
+        if self._cursor is not None and current.get() is PLAIN:
+            return _Fetched(self._cursor.next(), self)
         return Optional(handles.get_optional(self._handle), self.element_spec)
 
     def __rillet_for__(self) -> Any:

@@ -34,9 +34,6 @@ class _Settings:
     _groups: ClassVar[dict[str, type]] = {}
     _aliases: ClassVar[dict[str, str]] = {}
 
-    def __init__(self) -> None:
-        vars(self).update({name: kind() for name, kind in self._groups.items()})
-
     def _checked(self, name: str) -> str:
         name = self._aliases.get(name, name)
         if name not in (*self._names.split(), *self._defaults, *self._groups):
@@ -45,13 +42,16 @@ class _Settings:
 
     def __getattr__(self, name: str) -> Any:
         name = self._checked(name)
+        if name in self._groups and name not in vars(self):
+            vars(self)[name] = self._groups[name]()
         return vars(self).get(name, self._defaults.get(name))
 
     def __setattr__(self, name: str, value: Any) -> None:
         vars(self)[self._checked(name)] = value
 
     def __eq__(self, other: object) -> bool:
-        return type(self) is type(other) and vars(self) == vars(other)
+        names = (*self._names.split(), *self._defaults, *self._groups)
+        return type(self) is type(other) and all(getattr(self, name) == getattr(other, name) for name in names)
 
     def merge(self, options: Any) -> Any:
         """A copy, with whatever is set in `options` taking precedence."""
@@ -60,7 +60,7 @@ class _Settings:
         merged = type(self)()
         for name, value in [*vars(self).items(), *vars(options).items()]:
             if value is not None:
-                setattr(merged, name, getattr(merged, name).merge(value) if name in self._groups else value)
+                vars(merged)[name] = getattr(merged, name).merge(value) if name in self._groups else value
         return merged
 
 

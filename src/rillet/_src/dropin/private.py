@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from rillet._src.core import context, dtypes, monitoring, trackable
+from rillet._src.core import context, monitoring, trackable
 from rillet._src.core.conversion import convert_to_tensor, is_tensor
 from rillet._src.core.lifting import init_scope
 from rillet._src.core.tensor import EagerTensor, Tensor
@@ -14,44 +14,14 @@ from rillet._src.core.type_specs import CompositeTensor
 from rillet._src.data.dataset import Dataset
 from rillet._src.distribute import strategy
 from rillet._src.distribute.values import DistributedDataset
-from rillet._src.graph.control_flow import cond
+from rillet._src.dropin import adapters
 from rillet._src.graph.function import FuncGraph
-from rillet._src.ops import arithmetic, basic, casting, creation, joining, logic, shaping
+from rillet._src.ops import basic, logic
 from rillet._src.ops.ragged_tensor import RaggedTensor
 from rillet._src.ops.sparse_tensor import SparseTensor
 from rillet._src.ops.variable import Variable
-
-
-class TensorLike:
-    """A client's class derives from this so that `is_tensor` holds for its objects."""
-
-    is_tensor_like = True
-
-
-def smart_cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None = None) -> Any:
-    """Like `cond`, but it traces only one branch if `pred` is known."""
-    known = basic.get_static_value(pred) if isinstance(pred, Tensor) else None if is_tensor(pred) else pred
-    if known is None:
-        return cond(pred, true_fn, false_fn, name)
-    return true_fn() if known else false_fn()
-
-
-def dynamic_update_slice(input: Any, update: Any, indices: Any, name: str | None = None) -> Tensor:
-    """`input` with `update` in the place that starts at `indices`, or else at the nearest place where it fits."""
-    input = convert_to_tensor(input)
-    update = convert_to_tensor(update, input.dtype)
-    room = shaping.shape(input) - shaping.shape(update)
-    starts = (
-        joining.stack([casting.cast(index, dtypes.int32) for index in indices])
-        if type(indices) in (list, tuple)
-        else indices
-    )
-    before = arithmetic.minimum(arithmetic.maximum(casting.cast(starts, dtypes.int32), 0), room)
-    paddings = joining.stack([before, room - before], 1)
-    covered = joining.pad(creation.ones_like(update, dtypes.bool_), paddings)
-    result = logic.select(covered, joining.pad(update, paddings), input)
-    result.set_shape(input.shape)
-    return result
+from rillet._src.runtime.concrete import ConcreteFunction
+from rillet._src.runtime.function import PolymorphicFunction
 
 
 def _nothing_is_pending() -> None:
@@ -79,22 +49,28 @@ MODULES: dict[str, dict[str, Any]] = {
     "__internal__.distribute.interim": _named(strategy.maybe_merge_call),
     "__internal__.eager_context": {"eager_mode": init_scope},
     "__internal__.monitoring": _MONITORING,
-    "__internal__.smart_cond": _named(smart_cond),
+    "__internal__.smart_cond": _named(adapters.smart_cond),
     "__internal__.tf2": {"enabled": lambda: True},
     "__internal__.tracking": _TRACKING | {"wrap": trackable.wrap_or_unwrap},
-    "__internal__.types": {"Tensor": TensorLike},
-    "compiler.tf2xla.python.xla": _named(dynamic_update_slice),
+    "__internal__.types": {"Tensor": adapters.TensorLike},
+    "compiler.tf2xla.python.xla": _named(adapters.dynamic_update_slice),
     "experimental.dtensor": {},  # Clients import this and `lite`, whether or not they use them.
     "lite": {},
+    "experimental": _named(adapters.RowPartition),
+    "experimental.numpy": _named(adapters.finfo, adapters.select),
     "python.eager.context": {"context": lambda: _CONTEXT, "async_wait": _nothing_is_pending, "eager_mode": init_scope}
     | _named(context.executing_eagerly),
     "python.eager.monitoring": _MONITORING,
     "python.framework.composite_tensor": _named(CompositeTensor),
     "python.framework.config": {"is_op_determinism_enabled": lambda: False},
     "python.framework.ops": _named(Tensor, EagerTensor, convert_to_tensor, init_scope),
-    "python.framework.smart_cond": _named(smart_cond),
+    "python.framework.smart_cond": _named(adapters.smart_cond),
     "python.framework.tensor_util": {"is_tf_type": is_tensor, "constant_value": basic.get_static_value},
-    "python.ops.linalg.sparse.sparse_csr_matrix_ops": {},
+    "python.ops.linalg.sparse.sparse_csr_matrix_ops": {
+        "sparse_tensor_to_csr_sparse_matrix": SparseTensor,
+        "sparse_matrix_sparse_mat_mul": adapters.sparse_product,
+        "csr_sparse_matrix_to_sparse_tensor": lambda sparse_matrix, type: sparse_matrix,
+    },
     "python.ops.math_ops": {"is_nan": logic.is_nan},
     "python.ops.resource_variable_ops": {"ResourceVariable": Variable, "BaseResourceVariable": Variable},
     "python.tf2": {"enabled": lambda: True},
@@ -102,9 +78,11 @@ MODULES: dict[str, dict[str, Any]] = {
     "python.trackable.base": _TRACKING,
     "python.trackable.data_structures": {"_DictWrapper": trackable.DictWrapper}
     | _named(trackable.ListWrapper, trackable.wrap_or_unwrap),
+    "raw_ops": {"CudnnRNNV3": adapters.cudnn_rnn},
+    "types.experimental": {"GenericFunction": PolymorphicFunction} | _named(ConcreteFunction, PolymorphicFunction),
 }
 
-# Clients that must work without TensorFlow know its objects by the names of their classes and of those classes' modules.
+# Clients that must work without TensorFlow know its objects by the names of their classes and modules.
 for _class, _module, _name in [
     (Dataset, "python.data.ops.dataset_ops", "DatasetV2"),
     (DistributedDataset, "python.distribute.input_lib", "DistributedDataset"),

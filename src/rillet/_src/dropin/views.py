@@ -95,6 +95,7 @@ class Finder(importlib.abc.Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         module.__file__ = _ORIGIN
+        _private("")  # Importing that module gives rillet's classes the names that clients know them by.
         if version_name := _VERSIONS.get(_path(module.__name__)):
             setattr(module, version_name, TENSORFLOW_VERSION)
         elif hasattr(public := _public(_path(module.__name__)), "__version__"):

@@ -205,9 +205,9 @@ class ConcreteFunction(QuickCallable):
         if items is not None and all(map(_is_output, items)):
             if type(template) in (list, tuple):
                 return type(template)
-            if type(template) is dict and list(template) == sorted(template):
-                keys = list(template)
-                return lambda tensors: dict(zip(keys, tensors))
+            if type(template) is dict:
+                keys = nest.sorted_keys(template)
+                return lambda tensors: template | dict(zip(keys, tensors))
         return partial(fill_outputs, template)
 
     @cached_property

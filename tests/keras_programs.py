@@ -1,0 +1,73 @@
+"""Programs written for TensorFlow and Keras. As a script, this runs them all on rillet and stores their results."""
+
+import pickle
+import sys
+
+import numpy as np
+
+RANDOM = np.random.default_rng(0)
+IMAGES, TOKENS = RANDOM.random((24, 6, 6, 2), np.float32), RANDOM.integers(1, 9, (24, 4), np.int32)
+LABELS = RANDOM.integers(0, 3, 24)
+TEXTS = ["The cat sat.", "A dog, a cat", "dog dog bird", "the end"]
+LOSS = "sparse_categorical_crossentropy"
+
+
+def convolutional(tf, folder):
+    layers = tf.keras.layers
+    hidden = [layers.Conv2D(4, 3, use_bias=False), layers.BatchNormalization(), layers.ReLU(), layers.MaxPooling2D()]
+    model = tf.keras.Sequential([*hidden, layers.Flatten(), layers.Dropout(0.3), layers.Dense(3, "softmax")])
+    model.compile(tf.optimizers.Adam(0.01), LOSS, metrics=["accuracy"])
+    history = model.fit(IMAGES, LABELS, batch_size=10, epochs=3, verbose=0).history
+    model.save(f"{folder}/model.keras")
+    model.export(f"{folder}/exported", verbose=False)
+    tf.train.Checkpoint(model=model).write(f"{folder}/checkpoint")
+    loaded = tf.keras.models.load_model(f"{folder}/model.keras")
+    return {"loss": history["loss"], "weights": model.get_weights(), "outputs": loaded.predict(IMAGES, verbose=0)}
+
+
+def recurrent(tf, folder):
+    layers = tf.keras.layers
+    tokens = tf.keras.Input([4], dtype="int32")
+    states = layers.LSTM(5, return_sequences=True)(layers.Embedding(9, 4)(tokens))
+    attended = layers.MultiHeadAttention(2, 3)(states, states)
+    model = tf.keras.Model(tokens, layers.Dense(3)(layers.GRU(4)(states + attended)))
+    model.compile(tf.optimizers.SGD(0.5, 0.9), tf.losses.SparseCategoricalCrossentropy(from_logits=True))
+    batches = tf.data.Dataset.from_tensor_slices((TOKENS, LABELS)).batch(8, drop_remainder=True)
+    return model.fit(batches, epochs=3, shuffle=False, verbose=0).history["loss"], model.get_weights()
+
+
+def preprocessing(tf, folder):
+    layers = tf.keras.layers
+    words = layers.TextVectorization(output_sequence_length=4)
+    words.adapt(TEXTS)
+    augmented = tf.data.Dataset.from_tensor_slices(IMAGES).batch(12).map(layers.RandomFlip(seed=1))
+    return words(TEXTS), list(augmented)
+
+
+def operations(tf, folder):
+    ops, x = tf.keras.ops, tf.constant(IMAGES[0, :3, :3, 0])
+    sparse = tf.sparse.from_dense(x * ops.cast(x > 0.5, "float32"))
+    return [
+        ops.slice_update(x, (1, 2), ops.ones((2, 2))),
+        ops.select([x > 0.7, x > 0.3], [x, -x], 5),
+        tf.sparse.to_dense(ops.matmul(sparse, sparse)),
+        ops.cond(x[0, 0] > 0, lambda: x, lambda: -x),
+    ]
+
+
+PROGRAMS = [convolutional, recurrent, preprocessing, operations]
+
+
+def results(tf, folder):
+    def run(program):
+        tf.keras.utils.set_random_seed(1)
+        return tf.nest.map_structure(np.array, program(tf, folder))
+
+    return {program.__name__: run(program) for program in PROGRAMS}
+
+
+if __name__ == "__main__":
+    import rillet
+
+    with open(f"{sys.argv[1]}/results", "wb") as stream:
+        pickle.dump(results(rillet, sys.argv[1]), stream)

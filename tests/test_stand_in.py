@@ -1,0 +1,91 @@
+"""Each case runs in a process of its own, since the stand-in lasts for the life of one."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import rillet
+
+
+@pytest.fixture
+def python(tmp_path):
+    environment = os.environ | {"PYTHONPATH": str(Path(rillet.__file__).parents[1])}
+
+    def run(source, *arguments, status=0):
+        (tmp_path / "program.py").write_text(source)
+        command = [sys.executable, *arguments]
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.mark.parametrize("program", [["program.py"], ["-m", "program"]])
+def test_exec_passes_on_arguments_and_the_exit_status(python, program):
+    source = """
+import sys, tensorflow, rillet
+print(__name__, sys.argv[1:], tensorflow.add is rillet.add)
+sys.exit(3)
+"""
+    output = python(source, "-m", "rillet", "exec", *program, "-h", "--version", status=3)
+    assert output == "__main__ ['-h', '--version'] True\n"
+
+
+def test_modules_and_metadata_are_found_here_and_in_children(python):
+    source = """
+import importlib.metadata, importlib.util, multiprocessing, subprocess, sys
+import rillet
+from rillet._src.version import TENSORFLOW_VERSION
+
+def check():
+    assert importlib.util.find_spec("tensorflow") and importlib.util.find_spec("tensorflow.io.gfile")
+    assert importlib.util.find_spec("tensorflow.nothing") is None
+    import tensorflow.compat.v1 as v1
+    import tensorflow.compat.v2 as tf
+    from tensorflow.io.gfile import GFile
+    from tensorflow.python.eager import monitoring
+    assert (GFile, v1.Session, tf.nn.relu) == (rillet.io.gfile.GFile, rillet.compat.v1.Session, rillet.nn.relu)
+    assert monitoring.BoolGauge is tf.__internal__.monitoring.BoolGauge is rillet.monitoring.BoolGauge
+    assert tf.__version__ == v1.__version__ == tf.version.VERSION == TENSORFLOW_VERSION != rillet.__version__
+    assert importlib.metadata.version("tensorflow") == TENSORFLOW_VERSION
+    return True
+
+if __name__ == "__main__":
+    rillet.constant(1) + 1
+    assert "tensorflow" not in sys.modules
+    rillet.install_as_tensorflow()
+    rillet.install_as_tensorflow()
+    child = subprocess.Popen([sys.executable, "-c", "import program; program.check()"])
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(check(), pool.apply(check), child.wait())
+"""
+    assert python(source, "program.py") == "True True 0\n"
+
+
+def test_a_missing_name_says_that_rillet_lacks_it(python):
+    source = """
+import tensorflow as tf
+assert not hasattr(tf, "nothing") and not hasattr(tf.nn, "nothing") and not hasattr(tf, "__wrapped__")
+for line in "tf.nn.nothing", "import tensorflow.nothing", "from tensorflow.python.eager import nothing":
+    try:
+        exec(line)
+    except (AttributeError, ImportError) as error:
+        print(type(error).__name__, error)
+"""
+    text = "rillet stands in for TensorFlow here, and it has no `tensorflow"
+    assert python(source, "-m", "rillet", "exec", "program.py").splitlines() == [
+        f"AttributeError {text}.nn.nothing`.",
+        f"ModuleNotFoundError {text}.nothing`.",
+        f"ModuleNotFoundError {text}.python.eager.nothing`.",
+    ]
+
+
+def test_it_does_not_replace_a_tensorflow_that_is_in_use(tensorflow):
+    for use in rillet.install_as_tensorflow, lambda: rillet.keras:
+        with pytest.raises(ImportError, match="has imported TensorFlow itself"):
+            use()
+    assert sys.modules["tensorflow"] is tensorflow
