@@ -59,8 +59,10 @@ def test_a_keras_2_model_is_callable_and_keeps_its_slots(shared, check):
     model, [audio] = rillet.saved_model.load(folder / "model"), check["arrays"](folder / "inputs.npz").values()
     outputs = model(audio, training=False)
     check["compare"]({key: value.numpy() for key, value in outputs.items()}, check["arrays"](folder / "expected.npz"))
-    assert len(model.optimizer._self_slots) == 2 * len(model.trainable_variables) < 2 * len(model.variables)
-    assert all(slot.numpy().shape == variable.shape for variable, _, slot in model.optimizer._self_slots)
+    assert model.optimizer.get_slot_names() == ["m", "v"]
+    assert len(model.trainable_variables) < len(model.variables)
+    for variable in model.trainable_variables:
+        assert all(model.optimizer.get_slot(variable, name).numpy().shape == variable.shape for name in "mv")
 
 
 def test_a_local_float_model_needs_no_slow_imports(shared):
