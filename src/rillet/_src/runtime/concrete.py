@@ -58,6 +58,8 @@ class ConcreteFunction(QuickCallable):
         self._args, self._kwargs = structured_input_signature
         self.variables = tuple(variables_of(function.captures))
         self.__name__ = function.name
+        parameters = signature.parameters.values() if signature else ()
+        self._defaults = {p.name: p.default for p in parameters if isinstance(p.default, np.ndarray | Tensor)}
         self._names = _positional_names(signature, self._args, self._kwargs)
         self._expected = dict(zip(self._names, self._args)) | dict(self._kwargs)
         self._inputs = [  # The parameter and the spec of each input.
@@ -129,7 +131,7 @@ class ConcreteFunction(QuickCallable):
         given |= kwargs
         values: list[Any] = []
         for name in [*self._names[: len(self._args)], *sorted(self._kwargs)]:
-            self._collect(name, self._expected[name], given.get(name, _OMITTED), values)
+            self._collect(name, self._expected[name], given.get(name, self._defaults.get(name, _OMITTED)), values)
         return values
 
     def _collect(self, name: str, expected: Any, value: Any, values: list[Any]) -> None:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Mapping, Sequence
-from operator import attrgetter, is_
+from operator import attrgetter, call, is_
+from sys import getrefcount
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,6 +112,7 @@ def prepared_call(binding: Binding, sizes: Mapping[str, int]) -> Any:
     results = [(tuple(layout.values[n] for n in result.shape), result.dtype.numpy) for result in binding.image.results]
     table, needed, enter, cells = layout.table, layout.arena, entry(), binding.cells
     state, shapes, locks = binding.state, binding.state_shapes, binding.locks
+    written: list[Any] = [object] * len(state)
     only = results[0] if len(results) == 1 else None
 
     def run(*arrays: Array) -> list[Array]:
@@ -140,9 +143,15 @@ def prepared_call(binding: Binding, sizes: Mapping[str, int]) -> Any:
             for lock in locks:
                 lock.acquire()
                 held += 1
-            if [getattr(cell.array, "shape", None) for cell in state] != shapes:
-                raise StaleError
-            _run(layout, addresses, [*arrays, *map(Cell.writable, state), *outputs])
+            buffers = list(map(_array_of, state))
+            # A buffer that this wrote last time, and that only its variable and these calls refer to, is still fit.
+            if not all(map(is_, buffers, map(call, written))) or sum(map(getrefcount, buffers)) != 3 * len(buffers):
+                if [getattr(buffer, "shape", None) for buffer in buffers] != shapes:
+                    raise StaleError
+                buffers.clear()
+                buffers += map(Cell.writable, state)
+                written[:] = map(weakref.ref, buffers)
+            _run(layout, addresses, [*arrays, *buffers, *outputs])
         finally:
             for lock in locks[:held]:
                 lock.release()

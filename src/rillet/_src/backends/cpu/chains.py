@@ -35,7 +35,6 @@ from rillet._src.core.specs import ceil_div, larger, product, smaller
 THREADS_SIZE = _threads = size_symbol("threads", 2, smallest=1)  # Every layout defines it.
 
 _BLOCK_BYTES = 192 * 1024
-_BLOCK_COST = 5 * machine.PARALLEL_COST  # With less, moving the data between cores costs more than is gained.
 _FEWEST_ROWS = 4
 _WEIGHT_BYTES = 640 * 1024  # What may be read again for each block, unless the block has many uses for it.
 _MANY_USES = 192
@@ -227,7 +226,7 @@ class _Chainer:
         if not any(not access.is_write for buffer in passed for access in run.accesses[buffer]):
             return list(kernels)
         row_cost = sum(_cost(kernel, rows) for kernel in kernels)
-        if type(rows * row_cost) is int and rows * row_cost < 2 * _BLOCK_COST:
+        if type(rows * row_cost) is int and rows * row_cost < 2 * machine.PARALLEL_COST:
             return list(kernels)
         private = {b for b in passed if b.kind == "temporary" and self.uses[b] == len(run.accesses[b])}
         row_bytes = 2 * max((strides[buffer] * buffer.dtype.size for buffer in passed), key=estimate)
@@ -265,7 +264,7 @@ class _Chainer:
             if tiling and tiling.row_loop == kernel.loops[0] and type(per_row) is int:
                 unit = max(unit, tiling.rows // math.gcd(tiling.rows, per_row))
         rounds = ceil_div(run.rows, larger(_BLOCK_BYTES // row_bytes, 2 * unit if unit > 1 else 1) * _threads)
-        size = larger(ceil_div(run.rows, opaque(rounds) * _threads), _BLOCK_COST // (row_cost + 1))
+        size = larger(ceil_div(run.rows, opaque(rounds) * _threads), machine.PARALLEL_COST // (row_cost + 1))
         is_tight = smaller(opaque(rounds) - 1, 1)  # With one round, balance matters more than whole tiles.
         return opaque(smaller(size + is_tight * (-size % unit), run.rows))
 

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
 from typing import Any
 
 from rillet._src.backends.cpu import machine, tiling
 from rillet._src.backends.cpu.chains import THREADS_SIZE, Chain, form_chains
-from rillet._src.backends.cpu.contractions import emit_contraction
-from rillet._src.backends.cpu.emitter import Emitter
 from rillet._src.backends.cpu.images import Image, Place, Result, Routine
-from rillet._src.backends.cpu.loops import emit_loops
-from rillet._src.backends.cpu.target import Target, assemble
+from rillet._src.backends.cpu.objects import Objects
+from rillet._src.backends.cpu.target import Target
 from rillet._src.backends.cpu.timeline import Label
 from rillet._src.compiler import memory
 from rillet._src.compiler.kernels import Buffer, Control, Kernel, Loop, Region, Step
@@ -22,12 +18,6 @@ from rillet._src.core.specs import smaller
 
 _FIXED = ("constant", "bound", "weight", "prepared")
 _ORDER = (*_FIXED, "input", "state", "output")
-
-
-@functools.lru_cache(4096)
-def _object(ir: str, target: Target) -> tuple[str, bytes]:
-    name = "k" + hashlib.sha256(ir.encode()).hexdigest()[:24]
-    return name, assemble(ir.replace("@kernel(", f"@{name}(", 1), target)
 
 
 def _tile(region: Region, target: Target, tilings: dict[Kernel, tiling.Tiling]) -> None:
@@ -54,11 +44,9 @@ def generate(program: Program, target: Target) -> Image:
             buffer.kind = "prepared"
     memory.remove_copies(main)
     form_chains(main, tilings)
-    objects: dict[str, bytes] = {}
+    objects = Objects(target)
     outputs = [output.buffer for output in program.outputs]
-    tables = [
-        _Table(region.steps, extra, target, tilings, objects) for region, extra in ((prepare, []), (main, outputs))
-    ]
+    tables = [_Table(region.steps, extra, tilings, objects) for region, extra in ((prepare, []), (main, outputs))]
     results = [
         Result(out.buffer.key, [tables[1].formula(size) for size in out.shape], out.buffer.dtype, out.is_list)
         for out in program.outputs
@@ -69,13 +57,13 @@ def generate(program: Program, target: Target) -> Image:
         places.setdefault(buffer, Place(buffer.kind, (buffer.count, buffer.dtype) if is_prepared else buffer.key))
     numbers = {buffer: number for number, buffer in enumerate(places)}
     first, second = (table.finish([numbers[buffer] for buffer in table.slots]) for table in tables)
-    return Image(objects, list(places.values()), first, second, results)
+    return Image(objects.files, list(places.values()), first, second, results)
 
 
 class _Table:
-    def __init__(self, steps: list[Step], outputs: list[Buffer], target: Target, tilings: dict[Kernel, tiling.Tiling],
-                 objects: dict[str, bytes]) -> None:  # fmt: skip
-        self.target, self.tilings, self.objects = target, tilings, objects
+    def __init__(self, steps: list[Step], outputs: list[Buffer], tilings: dict[Kernel, tiling.Tiling],
+                 objects: Objects) -> None:  # fmt: skip
+        self.tilings, self.objects = tilings, objects
         self.bins, sizes = memory.share_arena(steps)
         external = [
             buffer for buffer in dict.fromkeys([*outputs, *memory.buffers_of(steps)]) if buffer not in self.bins
@@ -161,16 +149,13 @@ class _Table:
         return cost
 
     def _kernel(self, kernel: Kernel) -> Integer:
-        e = Emitter(self.target)
-        work = emit_contraction(e, kernel, self.tilings[kernel]) if kernel in self.tilings else emit_loops(e, kernel)
-        name, code = _object(e.finish(), self.target)
-        self.objects[name] = code
+        name, _, work, parameters = self.objects.code_for(kernel, self.tilings.get(kernel))
         self.kernels.append((len(self.words), name))
         self.words += [0, 0]
         # A loop that may turn out to be empty, and is not one of the work items', must empty them.
         self._size(work.items * _are_not_empty(kernel))
         self._size(work.cost)
-        for buffer, value in e.parameters:
+        for buffer, value in parameters:
             if buffer is None:
                 self._size(value)
             else:

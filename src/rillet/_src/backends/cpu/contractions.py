@@ -5,6 +5,8 @@ A tile's sums stay in registers, then pass through the stack to a loop that appl
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -240,7 +242,7 @@ class _Contraction:
         # Neighbouring rows of a depthwise convolution load the same vectors for different taps.
         unrolled = last is not None and type(last.extent) is int and last.extent <= _LONGEST_UNROLLED and 0 not in steps
 
-        prefetch = self._prefetcher(column)
+        prefetch, by_row = self._prefetcher(column), [stride(access, t.row_loop) != 0 for access in self.operands]
 
         def element(which: int, row: int, vector: int, tap: int) -> Val:
             access, is_padded = self.operands[which], is_whole or (which == 1 and t.packed)
@@ -250,10 +252,11 @@ class _Contraction:
             return e.load(access, {}, self._shift(access, t.row_loop, rows[row], shift), steps[which])
 
         def products(sums: list[Val], taps: int) -> list[Val]:
-            results = []
-            for number, total in enumerate(sums):
+            results, once = [], functools.cache(element)
+            for (row, vector), total in zip(itertools.product(range(len(rows)), range(t.vectors)), sums):
                 for tap in range(taps):
-                    total = fma(*(element(which, *divmod(number, t.vectors), tap) for which in (0, 1)), total)  # type: ignore[call-arg]
+                    a, b = (once(which, row * by_row[which], vector * (steps[which] != 0), tap) for which in (0, 1))
+                    total = fma(a, b, total)
                 results.append(total)
             e.vectorise(None)
             return results

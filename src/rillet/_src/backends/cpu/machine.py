@@ -15,12 +15,14 @@ from rillet._src.backends.llvm.builder import Builder, Val, module
 # arguments are the most threads that it has scratch for, its number of windows, where its steps for most blocks and
 # for the last one start, and for each window a slot, an offset and how far that moves with the block and the thread.
 END, JUMP, JUMP_UNLESS, CHAIN = range(4)
-HEADER = 1  # Whether the call is long enough to release the GIL.
+# The header says whether the call is long enough to release the GIL, and whether to find out if threads help it.
+RELEASES, TUNES, _CALLS, _ALONE, _BEST, _BEST_TRIED, HEADER = range(7)
+_TUNING_PERIOD, _TRIED = 512, range(6, 10)  # Which calls in each period go the other way.
 _MOST_THREADS, _WINDOW_COUNT, _FULL_STEPS, _LAST_STEPS, _WINDOWS = range(4, 9)
 FAILED, NOT_CONTIGUOUS, _INTERRUPTED = 1, 2, 3
 
-PARALLEL_COST = 12_000  # Below this, waking another core costs more than it saves.
-_CHUNK_COST, _CHUNKS_PER_THREAD = 3_000, 16
+PARALLEL_COST = 32_000  # Below this, moving the data to another core costs more than that core saves.
+_CHUNK_COST, _CHUNKS_PER_THREAD = 8_000, 16
 _SPINS = 10_000  # A few hundred microseconds.
 _POLL_COST = 1 << 25  # How much work a loop does between looks for Ctrl-C and cancellation.
 
@@ -182,7 +184,7 @@ def _share(f: _Function, target: Target) -> str:
     is_chain = f.get(step).equals(CHAIN)
     threads = is_chain.select(f.smaller(threads, f.get(step, _MOST_THREADS)), threads)
     # A few long blocks that do not divide among the threads are better shared a kernel at a time.
-    is_uneven = is_chain & (items < threads * 4) & (items % threads).differs(0) & (cost > items * 16 * PARALLEL_COST)
+    is_uneven = is_chain & (items < threads * 4) & (items % threads).differs(0) & (cost > items * 4 * PARALLEL_COST)
     with f.when((cost < PARALLEL_COST) | (items < 2) | (threads < 2) | is_uneven | f.observe(pool, _OWNED).differs(0)):
         f.leave(f.own("perform", "i64", pool, step, slots, 0, items, 0))
     with f.when(f.update("xchg", pool, _OWNED, 1).differs(0)):
@@ -262,6 +264,28 @@ def _interpret(f: _Function, target: Target) -> str:
     return f.finish(f.constant(0))
 
 
+def _run_tuned(f: _Function, target: Target) -> str:
+    """Whether threads speed up a short call depends on how far apart the cores are, so it is timed both ways."""
+    pool, table, slots, thread = f.arguments
+    with f.when(f.get(table, TUNES).equals(0)):
+        f.leave(f.own("interpret", "i64", pool, table, slots, thread))
+    phase = f.get(table, _CALLS)
+    f.store(f.word(table, _CALLS), (phase + 1) % _TUNING_PERIOD)
+    is_trial = (phase >= _TRIED.start) & (phase < _TRIED.stop)
+    no_pool = f.stack("i64", _GENERATION)
+    f.store(no_pool, f.vector([word == THREADS for word in range(_GENERATION)], "i64"))
+    clock = "llvm.readcyclecounter" if target.is_x86 else "llvm.readsteadycounter"
+    start = f.call(clock, "i64")
+    status = f.own(
+        "interpret", "i64", (f.get(table, _ALONE).differs(0) ^ is_trial).select(no_pool, pool), table, slots, thread
+    )
+    spent, best = f.call(clock, "i64") - start, f.word(table, is_trial.select(_BEST_TRIED, _BEST))
+    f.store(best, (phase.equals(0) | phase.equals(_TRIED.start)).select(spent, f.smaller(spent, f.get(best))))
+    with f.when(phase.equals(_TRIED.stop - 1) & (f.get(table, _BEST_TRIED) < f.get(table, _BEST))):
+        f.store(f.word(table, _ALONE), f.get(table, _ALONE) ^ 1)
+    return f.finish(status)
+
+
 def _enter(f: _Function, target: Target) -> str:
     """A CPython fast-call function, `enter(table, addresses, arena, *arrays)`, whose `self` is the pool.
 
@@ -279,11 +303,11 @@ def _enter(f: _Function, target: Target) -> str:
         with f.when((f.get(array, _ARRAY_FLAGS, "i32") & _C_CONTIGUOUS_AND_ALIGNED).differs(_C_CONTIGUOUS_AND_ALIGNED)):
             f.leave(f.call("PyLong_FromLong", "ptr", f.constant(NOT_CONTIGUOUS)))
         f.store(f.word(slots, fixed + each.index - 2), f.get(array, _ARRAY_DATA))
-    thread, releases = f.stack("ptr"), f.get(table).differs(0)
+    thread, releases = f.stack("ptr"), f.get(table, RELEASES).differs(0)
     with f.when(releases):
         f.store(thread, f.call("PyEval_SaveThread", "ptr"))
     mode = f.flush_denormals(target)
-    status = f.own("interpret", "i64", f.get(pool, _ARRAY_DATA, "ptr"), table, slots, thread)
+    status = f.own("run_tuned", "i64", f.get(pool, _ARRAY_DATA, "ptr"), table, slots, thread)
     f.set_float_mode(target, mode)
     with f.when(releases):
         f.call("PyEval_RestoreThread", "", f.load(thread, "ptr"))
@@ -300,6 +324,7 @@ def generate(target: Target) -> str:
         (_serve, "void", ["ptr"]),
         (_share, "i64", ["ptr"] * 3),
         (_interpret, "i64", ["ptr"] * 4),
+        (_run_tuned, "i64", ["ptr"] * 4),
         (_enter, "ptr", ["ptr", "ptr", "i64"]),
     ]
     functions = [
