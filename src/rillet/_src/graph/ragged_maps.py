@@ -43,7 +43,7 @@ def _unpacked(spec: Any, rows: Tensor) -> Any:
 def map_rows(fn: Callable[[Any], Any], elems: Any, signature: Any) -> Any:
     elems = nest.map_structure(as_values, elems)
     signature = nest.map_structure(_row_spec, elems) if signature is None else signature
-    counts = joining.stack([row_count(x, dtypes.int32) for x in nest.flatten(elems)])
+    counts: Any = joining.stack([row_count(x, dtypes.int32) for x in nest.flatten(elems)])
     require(logic.equal(counts, counts[0]), "`elems` must have equally many rows:", counts)
 
     def result(position: Any) -> Any:
@@ -53,7 +53,7 @@ def map_rows(fn: Callable[[Any], Any], elems: Any, signature: Any) -> Any:
         return ragged_arrays.stack(rows) if isinstance(spec, RaggedTensorSpec) else joining.stack(rows)
 
     if executing_eagerly() and counts[0] > 0:  # Without variants, which carry no gradient.
-        return nest.map_structure(stacked, signature, *map(result, range(counts[0])))
+        return nest.map_structure(stacked, signature, *map(result, range(int(counts[0]))))
     packed = nest.map_structure(lambda spec: dtypes.variant if isinstance(spec, RaggedTensorSpec) else spec, signature)
     rows = map_fn(lambda i: nest.map_structure(_packed, signature, result(i)), creation.range(counts[0]), packed)
     return nest.map_structure(_unpacked, signature, rows)

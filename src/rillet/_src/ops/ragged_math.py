@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -147,7 +146,8 @@ def _reduce_axis(dense: Callable[..., Any], combine: Op, x: Any, axis: int) -> A
 def _reduction(dense: Callable[..., Any], combine: Op) -> None:
     @overloads(dense)
     def rule(input_tensor: RaggedTensor, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Any:
-        rank, x = len(input_tensor.shape), input_tensor
+        x: Any = input_tensor
+        rank = len(x.shape)
         if axis is None:
             return shaping.reshape(dense(x.flat_values), [1] * rank * keepdims)
         known = basic.get_static_value(axis)
@@ -155,7 +155,9 @@ def _reduction(dense: Callable[..., Any], combine: Op) -> None:
         axes = sorted({checked_axis(each, rank) for each in listed})
         for each in reversed(axes):
             x = _reduce_axis(dense, combine, x, each)
-        return functools.reduce(shaping.expand_dims, axes if keepdims else (), x)
+        for each in axes if keepdims else ():
+            x = shaping.expand_dims(x, each)
+        return x
 
 
 _reduction(reductions.reduce_sum, segments.unsorted_segment_sum)

@@ -49,7 +49,7 @@ class Resources:
 
 
 current_resources: ContextVar[Resources] = ContextVar("resources", default=Resources())  # noqa: B039
-# The node of a session's graph whose body is being written out. State that has no name, such as a stream, is that node's.
+# The node of a session's graph whose body is being written out. It owns unnamed state, such as a stream.
 current_owner = ContextVar("owner", default="")
 
 

@@ -86,6 +86,14 @@ class _Update:
                 remaining = np.delete(remaining, first)
 
 
+def update_distinct_rows(op: Op, state: Sequence[Any], indices: Tensor, **arguments: Any) -> list[Any]:
+    """A sparse op on variables, for indices that do not repeat. Unlike the op, this becomes native code."""
+    update: Any = op.function
+    inputs = [arguments.pop(name) for name in update.inputs[update.slots :] if name != "indices"]
+    rows = update.rule(*(variable.sparse_read(indices) for variable in state), *inputs, **arguments)
+    return [variables.scatter_update(variable.handle, indices, new) for variable, new in zip(state, rows, strict=True)]
+
+
 def _declare(name: str, update: _Update, has_twin: bool) -> None:
     is_sparse = "indices" in update.inputs
     types = ["resource"] * update.slots + [_TYPES.get(input, "T") for input in update.inputs[update.slots :]]

@@ -40,7 +40,8 @@ def create_slot(primary: Any, initial_value: Callable[[], Tensor], name: str) ->
         # One update op takes only variables of one kind.
         value = initial_value()
         tensor = references.variable(shape=value.shape, dtype=value.dtype, name=opened.name)
-        slot = ReferenceVariable(tensor, basic.identity(tensor, f"{opened.name}/read"), trainable=False)
+        snapshot: Any = basic.identity(tensor, f"{opened.name}/read")
+        slot = ReferenceVariable(tensor, snapshot, trainable=False)
         slot.initial_value, slot.initializer = value, references.assign(tensor, value, name=f"{opened.name}/Assign").op
         building.add_to_collection(building.GraphKeys.GLOBAL_VARIABLES, slot)
         return slot
