@@ -180,7 +180,9 @@ class Fusion:
             return False
         if isinstance(value, Computed):
             # Inlined under a slice, an index check would skip the elements that are cut off.
-            return (not use.repeats or is_number(value.count, 1)) and not (value.fallible and use.path is not None)
+            # In a scatter, it would keep that from writing to a variable in place.
+            must_stand_alone = value.fallible and (use.path is not None or use.group.is_scatter)
+            return (not use.repeats or is_number(value.count, 1)) and not must_stand_alone
         return use.path is None and not use.group.is_scatter and use.group.reduction is None
 
     def _pass_on(self, value: Value, use: _Use) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rillet._src.compiler import values
-from rillet._src.compiler.lowering.indexing import scattered
+from rillet._src.compiler.lowering.indexing import checked_rows, scattered
 from rillet._src.compiler.segments import ENTROPY
 from rillet._src.compiler.slots import Slot, When
 from rillet._src.compiler.values import Stored, UnsupportedError, Value
@@ -114,7 +114,11 @@ def _write(specialiser: Specialiser, op: Op, inputs: list[Slot], attrs: Attrs) -
         indices = inputs[1].native
         if not old.shape or (new.shape and not values.same_shape(new.shape, indices.shape + old.shape[1:])):
             raise UnsupportedError
-        new = scattered(old, indices, new, accumulate=op.name == "ResourceScatterAdd")
+        # One check serves a variable and its slots. A second would come after the first write, which then needs a copy.
+        [checked] = specialiser.once(
+            ("rows", indices, old.shape[0]), lambda: [specialiser.holding(checked_rows(indices, old.shape[0]))]
+        )
+        new = scattered(old, indices, new, op.name == "ResourceScatterAdd", checked=checked.native)
     elif not values.same_shape(old.shape, new.shape):
         raise UnsupportedError
     variables.write(register, new)

@@ -162,7 +162,16 @@ def _gather_nd(out: Spec, params: Operand, indices: Operand, *, bad_indices_poli
     return Computed(out.shape, out.dtype, [source, chosen], element, fallible=True)
 
 
-def scattered(base: Value, indices: Value, updates: Value, accumulate: bool, after: Sequence[Value] = ()) -> Assembled:
+def checked_rows(indices: Value, count: Any) -> Value:
+    """Checking first leaves a write unable to fail, so that it can be in place."""
+    return values.pointwise(
+        indices.shape, dtypes.int64, lambda i: values.within_range(i, count), indices, fallible=True
+    )
+
+
+def scattered(
+    base: Value, indices: Value, updates: Value, accumulate: bool, after: Sequence[Value] = (), checked: Any = None
+) -> Assembled:
     """`base`, with each row of `updates` written or added to the row that `indices` names, once `after` are stored."""
     require_elements(base)
     rank = len(indices.shape)
@@ -170,10 +179,7 @@ def scattered(base: Value, indices: Value, updates: Value, accumulate: bool, aft
     def place(index: Index, read: Read) -> list[Integer]:
         return [checked_index(read(checked, index[:rank]), base.shape[0], False), *index[rank:]]
 
-    # Checking first leaves the write unable to fail, so that it can be in place.
-    checked = values.pointwise(
-        indices.shape, dtypes.int64, lambda i: values.within_range(i, base.shape[0]), indices, fallible=True
-    )
+    checked = checked or checked_rows(indices, base.shape[0])
     rows = values.broadcast(updates, indices.shape + base.shape[1:])
     return Assembled(base.shape, base.dtype, [Piece(rows, place, (checked, *after), accumulate, range(rank))], base)
 
