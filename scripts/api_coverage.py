@@ -12,6 +12,8 @@ import rillet
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 ON_PURPOSE = {"lite", "tpu", "dtensor"}
+# rillet has these names only to say why they cannot work.
+REFUSED = {"TPUStrategy", "MultiWorkerMirroredStrategy", "ParameterServerStrategy"}
 # Keras's own modules, and further names for TensorFlow itself.
 NOT_ENTERED = {"tf.keras", "tf.initializers", "tf.losses", "tf.metrics", "tf.optimizers", "tf.compat.v2"}
 NOT_ENTERED |= {"tf.compat.v1.keras", "tf.compat.v1.compat", "tf.compat.v1.raw_ops"}
@@ -19,7 +21,8 @@ INTRODUCTION = """\
 # API coverage
 
 rillet has {present:,} of the {total:,} public names of TensorFlow {version} ({share:.0%}), with the same parameters.
-Every other name is listed here, and using one raises an `AttributeError` that says so.
+The examples in TensorFlow's docstrings are run on both, and compared, by `python scripts/check_docstrings.py`.
+Every other name is listed here, and using one raises an error that says so.
 `tf.lite`, `tf.tpu` and `tf.experimental.dtensor` are absent on purpose and are not counted; nor are Keras's own names.
 A row for `compat.v1.x` leaves out what the row for `x` already lists. [ops.md](ops.md) lists `tf.raw_ops`.
 `python scripts/api_coverage.py` generates this page.
@@ -37,7 +40,7 @@ class Namespace(NamedTuple):
 
     @property
     def absent(self) -> list[str]:
-        return [name for name in self.names if self.ours is None or not hasattr(self.ours, name)]
+        return [name for name in self.names if name in REFUSED or self.ours is None or not hasattr(self.ours, name)]
 
 
 def namespaces(theirs: Any, ours: Any = rillet, path: str = "tf") -> Iterator[Namespace]:

@@ -20,6 +20,7 @@ from rillet._src.ops.sparse import (
     reset_shape,
     reshape,
     retain,
+    sampled_addmm,
     slice,
     softmax,
     sparse_dense_matmul,

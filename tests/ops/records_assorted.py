@@ -48,6 +48,7 @@ RECORDS = [
         "UnicodeScript", [Call(np.array([[-1, 0, 65, 0x3B1, 0x5D0], [0xE01, 0x3042, 0x4E00, 0xE000, 2**21]], "int32"))]
     ),
     Record("sparse.mask", [Call(floats(4, 2), np.array([9, 3, 7, 1]), np.array([3, 1, 5]))], run=masked),
+    Record("sparse.sampled_addmm", [Call(ints(5, 2, high=2), floats(5), [2, 4], floats(2, 3), floats(3, 4), 0.5, 2.0)]),
     Record("map_fn over sparse rows", [Call(ints(3, 2, 4, high=2))], run=map_sparse),
     Record("io.RaggedFeature", [Call(kind, *rows) for kind, rows in PARTITIONS.items()], run=partitioned),
     Record(

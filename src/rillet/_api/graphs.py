@@ -1,4 +1,4 @@
-from rillet._src.autodiff.graphs import gradients, hessians
+from rillet._src.autodiff.graphs import AggregationMethod, gradients, hessians
 from rillet._src.core.lifting import init_scope
 from rillet._src.graph.devices import DeviceSpec
 from rillet._src.graph.graph import Graph

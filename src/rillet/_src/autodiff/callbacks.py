@@ -144,7 +144,6 @@ def numpy_function(
             return _listed(func(*[array if array.ndim else array[()] for array in arrays]), Tout)
 
         op = callbacks.numpy_call if stateful else callbacks.stateless_numpy_call
-        inputs = [convert_to_tensor(argument) for argument in arguments]
         if current.get().context.immediate:
             # As in TensorFlow, errors are the function's own and the dtypes those that it gives.
             values = _listed(func(*map(np.array, arguments)), Tout)

@@ -23,6 +23,13 @@ from rillet._src.ops import basic, dataflow
 from rillet._src.ops.indexed_slices import IndexedSlices
 
 
+class AggregationMethod:
+    """Ways to add up gradients, which all give the same sums here."""
+
+    ADD_N, EXPERIMENTAL_TREE, EXPERIMENTAL_ACCUMULATE_N = range(3)
+    DEFAULT = ADD_N
+
+
 def gradients(
     ys: Any,
     xs: Any,

@@ -27,6 +27,8 @@ _BINDINGS_KEPT = 256
 class Op:
     """A TensorFlow op. Calling it runs it, or adds it to the graph being traced."""
 
+    name_first = False  # By position, `name` comes before the attributes, as in the public function of this op.
+
     def __init__(
         self,
         name: str,
@@ -72,7 +74,8 @@ class Op:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         declared = inspect.signature(self.function).parameters.values()
         parameters = [inspect.Parameter(x.name, kind, default=x.default) for x in declared]
-        parameters.append(inspect.Parameter("name", kind, default=None))
+        position = len(self.signature.inputs) if self.name_first else len(parameters)
+        parameters.insert(position, inspect.Parameter("name", kind, default=None))
         # A required attribute may follow an optional one, which Python's own functions cannot have.
         return inspect.Signature(parameters, __validate_parameters__=False)
 
@@ -100,7 +103,7 @@ class Op:
         try:
             inputs: Sequence[Any] = args
             if len(args) != len(signature.inputs):
-                inputs, keywords = signature.arrange(args, keywords)
+                inputs, keywords = signature.arrange(args, keywords, self.name_first)
             if keywords:
                 name = keywords.pop("name", None)
             for value in inputs:

@@ -75,10 +75,12 @@ class Signature:
         self.has_input_lists = any(arg.is_list for arg in self.inputs)
         self.single_output = len(self.outputs) == 1 and not self.outputs[0].is_list
 
-    def arrange(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    def arrange(
+        self, args: Sequence[Any], keywords: dict[str, Any], name_first: bool = False
+    ) -> tuple[list[Any], dict[str, Any]]:
         """Sorts a call's arguments into inputs and the rest. Attributes, and then `name`, may follow by position."""
         count = len(self.inputs)
-        trailing = (*self.keywords, "name")
+        trailing = ("name", *self.keywords) if name_first else (*self.keywords, "name")
         if len(args) > count + len(trailing):
             raise TypeError(f"takes at most {count + len(trailing)} arguments, but got {len(args)}.")
         rest = dict(zip(trailing, args[count:]), **keywords)

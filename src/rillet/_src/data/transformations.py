@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +11,11 @@ from rillet._src.data.dataset import Dataset
 
 
 def _for_apply(method: Callable[..., Dataset]) -> Callable[..., Callable[[Dataset], Dataset]]:
-    return lambda *args, **kwargs: lambda dataset: method(dataset, *args, **kwargs)
+    def transformation(*args: Any, **kwargs: Any) -> Callable[[Dataset], Dataset]:
+        return lambda dataset: method(dataset, *args, **kwargs)
+
+    transformation.__signature__ = inspect.signature(functools.partial(method, None))  # type: ignore[attr-defined]
+    return transformation
 
 
 def _map_and_batch(

@@ -288,6 +288,7 @@ def _scatter_kernel(name: str, combine: Any, doc: str, **options: Any) -> Op:
 
 
 tensor_scatter_nd_update = _scatter_kernel("TensorScatterUpdate", None, "`tensor`, with `updates` put at `indices`.")
+tensor_scatter_nd_update.name_first = True
 tensor_scatter_nd_max = _scatter_kernel(
     "TensorScatterMax", np.maximum, "`tensor`, raised to `updates` at `indices`.", T=(*dtypes.REALS, dtypes.bool_)
 )

@@ -47,6 +47,7 @@ def _equality(name: str, compare: np.ufunc) -> Elementwise:
 
 equal = _equality("Equal", np.equal)
 not_equal = _equality("NotEqual", np.not_equal)
+equal.name_first = not_equal.name_first = True
 less = binary("Less", np.less, REALS, predicate=True, differentiable=False)
 less_equal = binary("LessEqual", np.less_equal, REALS, predicate=True, differentiable=False)
 greater = binary("Greater", np.greater, REALS, predicate=True, differentiable=False)

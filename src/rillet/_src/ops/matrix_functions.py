@@ -80,7 +80,7 @@ def _slogdet_gradient(grad: list[Tensor], output: list[Tensor], input: Tensor) -
 
 def logdet(matrix: Any, name: str | None = None) -> Tensor:
     """The logarithm of the absolute value of the determinant."""
-    return casting.real(slogdet(matrix, name=name)[1])
+    return slogdet(matrix, name=name)[1]
 
 
 def _analytic(name: str, routine: str, allowed: Sequence[DType]) -> Op:

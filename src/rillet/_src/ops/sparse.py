@@ -20,6 +20,7 @@ from rillet._src.ops import (
     gathering,
     joining,
     logic,
+    matrices,
     reductions,
     searching,
     set_ops,
@@ -351,3 +352,19 @@ def mask(a: Any, mask_indices: Any, name: str | None = None) -> Any:
     """The `IndexedSlices` `a` without the rows at `mask_indices`."""
     kept = reductions.reduce_all(logic.not_equal(convert_to_tensor(a.indices)[:, None], mask_indices), 1)
     return type(a)(gathering.boolean_mask(a.values, kept), gathering.boolean_mask(a.indices, kept), a.dense_shape)
+
+
+def sampled_addmm(
+    indices: Any, values: Any, dense_shape: Any, mat1: Any, mat2: Any, beta: Any = 1.0, alpha: Any = 1.0,
+    output_type: Any = dtypes.float32,
+) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
+    """`beta * values + alpha * (mat1 @ mat2)`, worked out only at `indices`, which are `[..., count, 2]`."""
+    indices, dense_shape = convert_to_tensor(indices), convert_to_tensor(dense_shape)
+    values, mat1, mat2 = (casting.cast(x, output_type) for x in (values, mat1, mat2))
+    fits = (mat1.shape[-2:-1] + mat2.shape[-1:]).is_compatible_with(basic.get_static_value(dense_shape))
+    if not fits or not mat1.shape[-1:].is_compatible_with(mat2.shape[-2:-1]):
+        raise ValueError(f"Matrices of shapes {mat1.shape} and {mat2.shape} do not multiply to {dense_shape}.")
+    batch = len(mat1.shape) - 2
+    rows = gathering.gather(mat1, indices[..., 0], batch_dims=batch, axis=batch)
+    columns = gathering.gather(matrices.matrix_transpose(mat2), indices[..., 1], batch_dims=batch, axis=batch)
+    return indices, beta * values + alpha * reductions.reduce_sum(rows * columns, -1), dense_shape
