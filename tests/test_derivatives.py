@@ -302,3 +302,34 @@ def test_lists_that_are_read_twice_add_their_gradients():
 
     x = tf.constant(floats(3, 2))
     assert_close(tf.function(lambda x: slope(tf, f, x))(x), slope(tf, f, x))
+
+
+@pytest.mark.parametrize("kind", ["loop", "branch", "branch in a loop"])
+def test_tangents_of_control_flow_that_reads_a_variable(run, kind):
+    weight = tf.Variable(2.0)
+
+    def times(y):
+        return y * weight if kind == "loop" else tf.cond(y > 0, lambda: y * weight, lambda: y)
+
+    @tf.function
+    def cube(x):
+        if kind == "branch":
+            return times(times(times(x)))
+        return tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, times(y)), (0, x))[1]
+
+    def first():
+        with tf.GradientTape() as tape:
+            y = cube(tf.constant(1.0))
+        return tape.gradient(y, weight)
+
+    assert float(run(lambda: tangent(lambda _: cube(tf.constant(1.0)), weight, 0.5))) == 6
+    assert float(run(lambda: tangent(lambda _: first(), weight, 1.0))) == 12
+
+
+def test_a_traced_tape_differentiates_the_tangent_of_a_loop():
+    weight = tf.Variable(2.0)
+
+    def cube(_):
+        return tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y * weight), (0, 1.0))[1]
+
+    assert float(tf.function(lambda: slope(tf, lambda _: tangent(cube, weight, 1.0), weight))()) == 12

@@ -38,17 +38,20 @@ class Recording:
         self.steps: list[Step] = []
         self.watched: dict[int, Tensor] = {}
         self.variables: dict[int, Any] = {}
+        self.roots: set[int] = set()  # Those watched for their own sake.
         self.watches_variables = watch_variables
 
     def watch(self, tensor: Tensor) -> None:
         if tensor.dtype in DIFFERENTIABLE:
             self.watched[id(tensor)] = tensor
+            self.roots.add(id(tensor))
 
     def watch_variable(self, variable: Any) -> None:
         handle = variable._handle
         self.variables.setdefault(id(handle), variable)
         if variable._dtype in DIFFERENTIABLE:
             self.watched[id(handle)] = handle
+            self.roots.add(id(handle))
 
     def note_read(self, variable: Any) -> None:
         if self.watches_variables and variable._trainable:
@@ -91,7 +94,13 @@ def backward(
 
     A variable takes part as its handle. `steps` are in the order in which they ran.
     """
-    recording = reached(steps, sources)
+    return pull_back(reached(steps, sources), targets, seeds, sources)
+
+
+def pull_back(
+    recording: Recording, targets: Sequence[Tensor], seeds: Gradients, sources: Sequence[Tensor]
+) -> list[Gradient | None]:
+    """`backward`, for a recording of just what depends on the sources. It uses up the steps."""
     path, live = recording.steps, recording.watched
     kept = set(map(id, sources))
     totals: dict[int, Gradient] = {}
@@ -126,6 +135,17 @@ def step_gradients(step: Step, grads: Gradients, wanted: Sequence[bool]) -> Grad
     op, inputs, attrs, outputs = step
     if attrs is None:
         return op(grads)
+    if (
+        type(grads[0]) is EagerTensor
+        and op.gradient_rule
+        and op.signature.is_simple
+        and not REGISTERED
+        and type(outputs[0]) is EagerTensor
+    ):
+        found = op.gradient_rule(grads[0], outputs[0], *inputs, **attrs.keywords)  # `_by_rule`, in its usual case.
+        if type(found) is not tuple:
+            return ((found() if callable(found) else found) if wanted[0] else None,)
+        return [(each() if callable(each) else each) if want else None for each, want in zip(found, wanted)]
     if REGISTERED or type(outputs[0]) is not EagerTensor:
         name = gradient_name(op, outputs)
         if name != op.name or name in REGISTERED:

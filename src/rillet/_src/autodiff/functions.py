@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from rillet._src.autodiff.backward import STEP_RULES, Gradients, backward, reached, steps_of
+from rillet._src.autodiff.backward import STEP_RULES, Gradients, Recording, backward, reached, steps_of
 from rillet._src.autodiff.inlining import inlined
 from rillet._src.autodiff.values import dense, gradient_spec, zeros_like
 from rillet._src.core import dtypes, nest
@@ -83,11 +83,15 @@ class Derivative:
         self.residuals: list[Any] = []
         # Other nodes can be run again if a higher order turns out to need more, but these must keep it now.
         has_bodies = any(node.definition.stateful and node.type in STEP_RULES for node in self.graph.nodes)
-        for _ in range(order if has_bodies else 1):
+        rounds = order if has_bodies else 1
+        for _ in range(rounds):
+            before = len(self._outputs)
             needed = [tensor for tensor in self._all_residuals() if id(tensor) not in at_hand]
             at_hand.update(map(id, needed))
             self.residuals += needed
             self._outputs += needed
+        # What only the highest order uses is never differentiated.
+        self.tangent_count = before if rounds == order else len(self._outputs)
         places = list(enumerate([*self._inputs, *self._outputs]))
         # A tensor may have several places. The first of an input is itself, and the last of a residual is its own.
         self._places = {id(tensor): place for place, tensor in places + places[: len(specs)]}
@@ -236,5 +240,6 @@ def call(function: Function, inputs: Sequence[Tensor]) -> list[Tensor]:
     outputs = _run(split.forward, inputs)
     values = [*inputs, *outputs]
     for tape in tapes:
-        tape.record(lambda grads: split.gradients(values, grads), inputs, None, outputs)
+        shown = outputs if isinstance(tape, Recording) else outputs[: split.tangent_count]
+        tape.record(lambda grads: split.gradients(values, grads), inputs, None, shown)
     return outputs[: len(function.outputs)]

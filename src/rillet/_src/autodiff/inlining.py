@@ -10,6 +10,7 @@ from rillet._src.autodiff.custom import mark_traced
 from rillet._src.autodiff.registry import filed_gradient, requested_name
 from rillet._src.core import nest
 from rillet._src.core.context import current
+from rillet._src.core.dtypes import resource
 from rillet._src.core.tensor import Tensor
 from rillet._src.graph.function import Function, fill_outputs, recompute
 from rillet._src.graph.nodes import Operation, SymbolicTensor
@@ -46,5 +47,13 @@ def _stored(library: Any, name: str, values: dict[int, Tensor], *grads: Tensor) 
         return values.get(id(tensor))
 
     captures, template = library.read_gradient(name)
-    given = [recompute(x, known, {}) if isinstance(x, SymbolicTensor) else x for x in captures]
+    graph = current.get().context
+    given = [
+        recompute(x, known, {})
+        if isinstance(x, SymbolicTensor)
+        else x
+        if x.dtype is resource
+        else graph.constant(x.array, x.dtype)
+        for x in captures
+    ]
     return nest.flatten(fill_outputs(template, library.function(name).replay([*grads, *given])))

@@ -151,6 +151,18 @@ def _run_backward(history: _History, step: Step, grads: Gradients, carried: list
     return [results.get(i, grads[i] if unchanged[i] else None) for i in range(count)]
 
 
+def _record_reads(history: _History, inputs: Sequence[Any]) -> None:
+    """Shows the reads that were put before the loop to the tapes that were not in force then."""
+    forward = history.derivative.forward
+    inner, handles = [*forward.inputs, *forward.outputs], dict(zip(map(id, forward.inputs), inputs))
+    tape: Any
+    for place, value in zip(history.constant, inputs[len(forward.inputs) + 1 :]):
+        for tape in current.get().tapes:
+            if id(value) not in tape.watched:
+                handle = handles[id(source_of(inner[place].op.inputs[0]))]
+                tape.record(variables.read, [handle], value.op.attrs, [value])
+
+
 def _while_gradient(step: Step, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
     node = node_of(step)
     step, grads = present_state(step, grads)
@@ -168,6 +180,7 @@ def _while_gradient(step: Step, grads: Gradients, wanted: Sequence[bool]) -> Gra
         _keep_history(node, inputs, split, _carried(split, grads)[1])
         step, grads = present_state(step, grads)
         history = node.attrs["body"].derived["history"]
+    _record_reads(history, step[1])
     record_residuals(step, len(history.derivative.wanted))
     return _run_backward(history, step, grads, _carried(history.derivative, grads)[0])
 

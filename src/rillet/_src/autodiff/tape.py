@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from rillet._src.autodiff import loops  # noqa: F401  It declares the rules of control flow.
-from rillet._src.autodiff.backward import Gradients, Recording, backward
+from rillet._src.autodiff.backward import Gradients, Recording, backward, pull_back
 from rillet._src.autodiff.jacobians import jacobians, result_sizes
 from rillet._src.autodiff.values import gradient_spec, value_of, zeros_like
 from rillet._src.core import nest
@@ -124,8 +124,10 @@ class GradientTape:
         unconnected_gradients: Any = UnconnectedGradients.NONE,
     ) -> Any:
         """The gradient of the sum of the targets by each source, nested like `sources`."""
-        zero = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
-        targets = [tensor_of(leaf) for leaf in nest.flatten(target, expand_composites=True)]
+        none = UnconnectedGradients.NONE
+        zero = unconnected_gradients is not none and UnconnectedGradients(unconnected_gradients) is not none
+        is_one = type(target) is EagerTensor
+        targets = [target] if is_one else list(map(tensor_of, nest.flatten(target, expand_composites=True)))
         seeds: list[Any] = [None] * len(targets)
         if output_gradients is not None:
             seeds = nest.flatten(output_gradients)
@@ -134,7 +136,11 @@ class GradientTape:
             seeds = [_seed(seed, tensor) for seed, tensor in zip(seeds, targets)]
         is_flat = type(sources) is list and _PLAIN_SOURCES.issuperset(map(type, sources))
         if is_flat and not zero:
-            return self._backward_pass(targets, list(map(tensor_of, sources)))(seeds)
+            tensors, recording = [x if type(x) is EagerTensor else x.handle for x in sources], self._usable()
+            if self._persistent or recording.roots != set(map(id, tensors)):
+                return self._backward_pass(targets, tensors)(seeds)
+            self._finish(recording)
+            return pull_back(recording, targets, seeds, tensors)  # All that it holds is needed.
         leaves = nest.flatten(sources)
         tensors = [
             tensor_of(getattr(leaf, "values", leaf) if isinstance(leaf, CompositeTensor) else leaf) for leaf in leaves
@@ -146,14 +152,17 @@ class GradientTape:
             results.append(leaf.with_values(grad) if grad is not None and hasattr(leaf, "with_values") else grad)
         return nest.pack_sequence_as(sources, results)
 
+    def _finish(self, recording: Recording) -> None:
+        self.__exit__()
+        self._variables, self._recording = tuple(recording.variables.values()), None
+
     def _backward_pass(self, targets: list[Tensor], sources: list[Tensor]) -> Callable[[Gradients], Gradients]:
         """The function from seeds to gradients. This uses up a tape that is not persistent."""
         recording = self._usable()
         steps, own = list(recording.steps), set(map(id, targets))
         watched = [source for source in sources if id(source) in recording.watched or id(source) in own]
         if not self._persistent:
-            self.__exit__()
-            self._variables, self._recording = tuple(recording.variables.values()), None
+            self._finish(recording)
 
         def run(seeds: Gradients) -> Gradients:
             found = dict(zip(map(id, watched), backward(steps, targets, seeds, watched)))

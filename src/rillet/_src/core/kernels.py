@@ -51,8 +51,8 @@ def _results(op: Op, attrs: Attrs, arrays: Sequence[Array]) -> list[Array]:
 
 
 def reference_runner(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Runner:
-    signature, widens = op.signature, op.widen and any(dtype in dtypes.HALVES for dtype in attrs.input_dtypes)
-    if widens or op.stateful or signature.has_input_lists or not signature.single_output:
+    widens = op.widen and any(dtype in dtypes.HALVES for dtype in attrs.input_dtypes)
+    if widens or op.stateful or not op.signature.is_simple:
         return partial(run_kernel, op, attrs)
     function, dtype = partial(op.function, **attrs.keywords), attrs.output_dtypes[0].numpy
 

@@ -74,6 +74,7 @@ class Signature:
         self.allowed, self.ignores = allowed, ignores
         self.has_input_lists = any(arg.is_list for arg in self.inputs)
         self.single_output = len(self.outputs) == 1 and not self.outputs[0].is_list
+        self.is_simple = self.single_output and not self.has_input_lists
 
     def arrange(
         self, args: Sequence[Any], keywords: dict[str, Any], name_first: bool = False
