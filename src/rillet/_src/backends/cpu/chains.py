@@ -261,12 +261,12 @@ class _Chainer:
         unit = 1
         for kernel in run.kernels:
             tiling, per_row = self.tilings.get(kernel), _per_row(kernel, run.rows)
-            if tiling and tiling.row_loop == kernel.loops[0] and type(per_row) is int:
+            if tiling and tiling.row_loop == kernel.loops[0] and type(per_row) is int and per_row < 2 * tiling.rows:
                 unit = max(unit, tiling.rows // math.gcd(tiling.rows, per_row))
         rounds = ceil_div(run.rows, larger(_BLOCK_BYTES // row_bytes, 2 * unit if unit > 1 else 1) * _threads)
         size = larger(ceil_div(run.rows, opaque(rounds) * _threads), machine.PARALLEL_COST // (row_cost + 1))
-        is_tight = smaller(opaque(rounds) - 1, 1)  # With one round, balance matters more than whole tiles.
-        return opaque(smaller(size + is_tight * (-size % unit), run.rows))
+        are_many = smaller(opaque(rounds) // 4, 1)  # With few rounds, balance matters more than whole tiles.
+        return opaque(smaller(size + are_many * (-size % unit), run.rows))
 
     def _shortened(self, kernel: Kernel, rows: Integer, size: Integer) -> Kernel:
         first = Loop(kernel.loops[0].index, _per_row(kernel, rows) * size)

@@ -5,6 +5,7 @@ A tile's sums stay in registers, then pass through the stack to a loop that appl
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -27,7 +28,8 @@ from rillet._src.backends.llvm import scalars
 from rillet._src.backends.llvm.builder import Val
 from rillet._src.backends.llvm.functions import fma
 from rillet._src.compiler.kernels import Expr, Kernel, Loop, load, parts
-from rillet._src.compiler.symbols import Integer
+from rillet._src.compiler.symbols import Integer, extent
+from rillet._src.compiler.values import is_number
 from rillet._src.core.cell import CACHE_LINE
 from rillet._src.core.specs import ceil_div, product, smaller
 
@@ -35,6 +37,7 @@ _LONGEST_PLAIN_SUM = 8192
 _SUM_BLOCK = 512  # A longer sum is added up in blocks of this many steps, for accuracy.
 _LINES_IN_BLOCK = 16
 _STAYS_IN_CACHE = 256 * 1024
+_BAND_BYTES, _FEWEST_BAND_ROWS = 1 << 20, 192
 _FITS_IN_L1 = 6 * 1024  # Elements.
 _LONGEST_DIRECT, _COSTLIEST_DIRECT = 192, 12
 _LONGEST_UNROLLED = 7
@@ -63,7 +66,7 @@ class _Contraction:
             and all(buffers.count(store.target.buffer.actual) == 1 for store in kernel.stores)
             and tiling.column_loop is not None
         )
-        self.sharing: list[Loop] = []  # The loops whose tiles read one panel, if they prefetch the next.
+        self.sharing: Any = None  # If tiles prefetch the next panel: the loops that read this one, and their first row.
 
     def emit(self) -> Work:
         e, t = self.e, self.tiling
@@ -72,30 +75,30 @@ class _Contraction:
         block = t.rows * max(1, min(_ITEM_STEPS // tile_steps, 32))
         if typical(self.column_count) > t.columns and typical(self.depth) * typical(self.column_count) <= _FITS_IN_L1:
             block = t.rows  # Then each row is read and written in one go.
-        extents = [
-            *(loop.extent for loop in outer),
-            ceil_div(self.row_count, block),
-            ceil_div(self.column_count, t.columns),
-        ]
-        # A large second operand is walked once, a panel at a time, while the first streams past it.
+        blocks, panels = ceil_div(self.row_count, block), ceil_div(self.column_count, t.columns)
         second = self.operands[1]
         is_large = typical(self.depth) * typical(self.column_count) * second.dtype.size > _STAYS_IN_CACHE
-        is_large |= type(self.column_count) is not int
-        at = (
-            sum(stride(second, loop) != 0 for loop in outer)
-            if is_large and stride(second, t.column_loop) != 0
-            else len(extents) - 1
-        )
-        if t.packed and is_large and t.row_loop:
-            self.sharing = [*(loop for loop in outer if stride(second, loop) == 0), t.row_loop]
-        extents.insert(at, extents.pop())
+        is_large = (is_large or type(self.column_count) is not int) and stride(second, t.column_loop) != 0
+        # A large second operand is walked a panel at a time, while a band of the first's rows streams past it.
+        within = [loop for loop in outer if is_large and stride(second, loop) == 0]
+        outer = [loop for loop in outer if loop not in within]
+        bands: Integer = 1
+        if is_large and not within:
+            row_bytes = (typical(self.depth) + typical(self.column_count)) * second.dtype.size
+            bands = extent(ceil_div(blocks, ceil_div(max(_BAND_BYTES // row_bytes, _FEWEST_BAND_ROWS), block)))
+            blocks = extent(ceil_div(blocks, bands))
+        sizes = [[loop.extent for loop in loops] for loops in (outer, within)]
+        extents = [*sizes[0], bands, panels, *sizes[1], blocks] if is_large else [*sizes[0], bands, blocks, panels]
         for coordinates in e.work_items(extents):
-            coordinates = list(coordinates)
-            panel, row_block = coordinates.pop(at), coordinates.pop()
-            e.bound.update(zip([loop.index for loop in outer], coordinates))
-            self._rows(
-                row_block * block, e.b.smaller(row_block * block + block, e.size(self.row_count)), panel * t.columns
-            )
+            band, *rest = coordinates[len(outer) :]
+            panel, *inner, row_block = rest if is_large else rest[::-1]
+            e.bound.update(zip([loop.index for loop in outer + within], [*coordinates[: len(outer)], *inner]))
+            origin = band * e.size(blocks * block)
+            if t.packed and is_large and t.row_loop:
+                self.sharing = [*within, Loop(t.row_loop.index, blocks * block)], origin
+            start, count = origin + row_block * block, e.size(self.row_count)
+            with contextlib.nullcontext() if is_number(bands, 1) else e.b.when(e.b.compare("slt", start, count)):
+                self._rows(start, e.b.smaller(start + block, count), panel * t.columns)
         results = product([loop.extent for loop in self.kernel.loops])
         finish = cost_of(parts(self.kernel.results()), None, 0)
         return Work(
@@ -168,21 +171,21 @@ class _Contraction:
         stretch = (self._dot_products if t.dot else self._outer_products)(rows, column)
         zeros = [b.constant(0, self.kind, t.lanes)] * (len(rows) * (t.columns if t.dot else t.vectors))
         *outer, last = self.summed or [None]  # type: ignore[list-item]
-        extent, block = e.size(last.extent) if last else 1, _SUM_BLOCK * (t.lanes if t.dot else 1)
+        length, block = e.size(last.extent) if last else 1, _SUM_BLOCK * (t.lanes if t.dot else 1)
         if type(self.depth) is int and self.depth <= _LONGEST_PLAIN_SUM:
-            sums = nest(e, outer, lambda sums: stretch(0, extent, sums), zeros)
+            sums = nest(e, outer, lambda sums: stretch(0, length, sums), zeros)
             return self._store(sums, row, rows, column) if self.is_direct else self._keep(sums, add=False)
 
         lines = outer.pop() if len(outer) > 1 else None  # An image's lines are short, so a block takes several.
 
         def blocks(_: list[Val]) -> list[Val]:
-            size, step = (e.size(lines.extent), _LINES_IN_BLOCK) if lines else (extent, block)
+            size, step = (e.size(lines.extent), _LINES_IN_BLOCK) if lines else (length, block)
             with b.loop(0, size, step) as part:
                 stop = b.smaller(part.index + step, size)
                 if lines:
                     with b.loop(part.index, stop, carried=zeros) as line:
                         self._bind(lines, line.index)
-                        line.values = stretch(0, extent, line.values)
+                        line.values = stretch(0, length, line.values)
                 self._keep(line.values if lines else stretch(part.index, stop, zeros), add=True)
             return []
 
@@ -224,10 +227,11 @@ class _Contraction:
         e, t, weights = self.e, self.tiling, self.operands[1]
         if not self.sharing:
             return lambda: None
-        tile: Any = 0
-        for loop in self.sharing:
+        (loops, origin), tile = self.sharing, 0
+        for loop in loops:
             tile = tile * e.size(loop.extent) + e.bound[loop.index]
-        tiles, width = ceil_div(product([loop.extent for loop in self.sharing]), t.rows), t.columns * weights.dtype.size
+        tile = e.b.intrinsic("smax", tile - origin, 0)
+        tiles, width = ceil_div(product([loop.extent for loop in loops]), t.rows), t.columns * weights.dtype.size
         rate = e.size(smaller(ceil_div(width, tiles), CACHE_LINE))
         within = sum(stride(weights, loop) * loop.index.poly for loop in self.summed)
         panel = e.address(load(weights.buffer, weights.detail - within))

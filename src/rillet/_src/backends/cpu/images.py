@@ -19,7 +19,7 @@ from rillet._src.core.specs import Array
 
 # Shorter calls keep the GIL: getting it back from a busy thread would take far longer than they do.
 _RELEASES_THE_GIL = 20_000
-_SURELY_PARALLEL = 40 * machine.PARALLEL_COST
+_SURELY_PARALLEL = 128 * machine.PARALLEL_COST
 
 
 class Place(NamedTuple):
@@ -78,7 +78,7 @@ class LinkedRoutine:
         table[self.offsets[0]] += np.array(starts, np.int64)[self.offsets[1]]
         costs = table[self.costs]
         table[machine.RELEASES] = routine.has_loop or costs.sum() > _RELEASES_THE_GIL
-        table[machine.TUNES] = machine.PARALLEL_COST <= costs.max(initial=0) < _SURELY_PARALLEL and not timeline.active
+        table[machine.TUNES] = machine.PARALLEL_COST <= costs.sum() < _SURELY_PARALLEL and not timeline.active
         if timeline.active:
             timeline.active.add_table(table, routine.labels)
         return Layout(table, starts[-1], values)
