@@ -35,6 +35,8 @@ def test_graph_mode_holds_in_new_threads():
 import rillet as tf
 from concurrent.futures import ThreadPoolExecutor
 tf.compat.v1.disable_v2_behavior()
+shape = tf.compat.v1.placeholder(tf.float32, [None, 3]).shape
+assert (shape[0].value, shape[1].value) == (None, 3) and tf.zeros([shape[1], 2 * shape[1]]).shape == [3, 6]
 pool = ThreadPoolExecutor(1)
 for _ in range(2):
     assert pool.submit(tf.constant, 1).result().graph is tf.compat.v1.get_default_graph()

@@ -4,6 +4,7 @@ intra_op_threads = 0  # 0 leaves the choice to the backend.
 inter_op_threads = 0
 functions_run_eagerly = False
 control_flow_v2 = True
+tensor_shape_v2 = True
 determinism = False
 tensor_float_32 = True
 soft_placement = True

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Iterator
 from typing import Any
+
+from rillet._src.core import settings
 
 
 class Dimension:
@@ -25,6 +28,12 @@ class Dimension:
 
     def __repr__(self) -> str:
         return f"Dimension({self.value})"
+
+
+class _KnownDimension(int):
+    """A size for TensorFlow 1 code, which both computes with it and reads its `value`."""
+
+    value = property(int)
 
 
 def _size(value: Any) -> int | None:
@@ -163,7 +172,11 @@ class TensorShape:
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
             return TensorShape.of(None if self.sizes is None else self.sizes[key])
-        return None if self.sizes is None else self.sizes[key]
+        size = None if self.sizes is None else self.sizes[key]
+        # The switch is for the program's code. The library's own always gets an int or `None`.
+        if settings.tensor_shape_v2 or sys._getframe(1).f_globals.get("__name__", "").startswith("rillet."):
+            return size
+        return Dimension(None) if size is None else _KnownDimension(size)
 
     __add__ = concatenate
 

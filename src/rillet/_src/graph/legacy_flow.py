@@ -108,15 +108,26 @@ def control_flow_v2_enabled() -> bool:
     return settings.control_flow_v2
 
 
+def disable_v2_tensorshape() -> None:
+    """Gives `shape[i]` a `value`."""
+    settings.tensor_shape_v2 = False
+
+
+def enable_v2_tensorshape() -> None:
+    settings.tensor_shape_v2 = True
+
+
 def disable_v2_behavior() -> None:
     """Makes the process build graphs, as TensorFlow 1 did."""
     scopes.disable_eager_execution()
     disable_control_flow_v2()
+    disable_v2_tensorshape()
 
 
 def enable_v2_behavior() -> None:
     scopes.enable_eager_execution()
     enable_control_flow_v2()
+    enable_v2_tensorshape()
 
 
 def with_data(assertion: Callable[..., Any], operands: str) -> Callable[..., Any]:
