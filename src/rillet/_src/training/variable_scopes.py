@@ -216,7 +216,8 @@ def get_variable(
 def get_local_variable(name: str, *args: Any, collections: Any = None, **kwargs: Any) -> Any:
     """`get_variable` for a variable that is neither trained nor saved."""
     keys = [*(collections or ()), GraphKeys.LOCAL_VARIABLES]
-    return get_variable(name, *args, **kwargs | {"collections": keys, "trainable": False})
+    kwargs.update(collections=keys, trainable=False)
+    return get_variable(name, *args, **kwargs)
 
 
 def no_regularizer(_: Any) -> None:
