@@ -101,7 +101,10 @@ class Model:
                 node.CopyFrom(type(node)(name=node.name, op="Placeholder"))
                 node.attr["dtype"].type = tf.as_dtype(value.dtype).as_datatype_enum
                 node.attr["shape"].shape.CopyFrom(tf.TensorShape(value.shape).as_proto())
-        return tf.compat.v1.graph_util.extract_sub_graph(graph, nodes), feeds, fetches
+        graph = tf.compat.v1.graph_util.extract_sub_graph(graph, nodes)
+        if not any(attr.HasField("func") for node in graph.node for attr in node.attr.values()):
+            graph.ClearField("library")  # Converters stumble over functions that nothing calls.
+        return graph, feeds, fetches
 
     def on_xla(self):
         import tensorflow as tf
@@ -150,13 +153,15 @@ class Model:
         path, feeds, fetches = self._converted(".pb", lambda graph, *_: graph.SerializeToString())
         core = openvino.Core()
         model = core.read_model(path)
-        model.add_outputs(fetches)
+        # Each fetch is one of the graph's last nodes, which OpenVINO knows by a name with or without `:0`.
+        ports = [next(x for x in model.outputs if {name, name.removesuffix(":0")} & x.get_names()) for name in fetches]
+        order = [model.outputs.index(port) for port in ports]
         options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "PERFORMANCE_HINT": "LATENCY"}
         request = core.compile_model(model, "CPU", options).create_infer_request()
 
         def run():
             results = request.infer(feeds, share_inputs=True, share_outputs=True)
-            return [results[name] for name in fetches]
+            return [results[index] for index in order]
 
         return run
 

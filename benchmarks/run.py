@@ -116,19 +116,19 @@ def summarise(row, results):
     return {"name": row.name, "times": times, "notes": notes, "peer": best, "ratio": ratio, "aim": row.aim}
 
 
-def report(suite, summaries, verbose):
-    print(f"\n## {suite}\n\n| row | rillet | fastest peer | ratio | aim | others |\n|---|---|---|---|---|---|")
+def table(summaries, verbose=False):
+    lines = ["| row | rillet | fastest peer | ratio | aim | others |", "|---|---|---|---|---|---|"]
     for row in summaries:
         times, peer, notes = row["times"], row.get("peer"), row["notes"]
         others = [f"{name} {readable(times[name])}" for name in times if name not in ("rillet", peer, *notes)]
         others += [f"{name}: {note}" for name, note in notes.items() if verbose or note in ("disagrees", "failed")]
         best = [f"{peer} {readable(times[peer])}", f"{row['ratio']:.2f}x", f"{row['aim']:g}x"] if peer else ["-"] * 3
-        print(
-            "|", " | ".join([row["name"], readable(times["rillet"]) if times else "-", *best, ", ".join(others)]), "|"
-        )
+        cells = [row["name"], readable(times["rillet"]) if times else "-", *best, ", ".join(others)]
+        lines.append(f"| {' | '.join(cells)} |")
     ratios = [row["ratio"] for row in summaries if row.get("ratio")]
     if ratios:
-        print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x, lowest {min(ratios):.2f}x.", flush=True)
+        lines += ["", f"Geometric mean {statistics.geometric_mean(ratios):.2f}x, lowest {min(ratios):.2f}x."]
+    return "\n".join(lines)
 
 
 def main():
@@ -150,7 +150,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             found = {name: outcomes(suite, name, args, folder) for name in names}
         summaries = [summarise(row, {n: found[n][row.name] for n in names if row.name in found[n]}) for row in rows]
-        report(suite, summaries, args.verbose)
+        print(f"\n## {suite}\n\n{table(summaries, args.verbose)}", flush=True)
         for row in summaries:
             failed |= not (row["times"] or row["skipped"]) or ("disagrees" in row["notes"].values() and not row["peer"])
         if args.json:

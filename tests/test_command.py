@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -207,3 +208,13 @@ def test_progress_shows_only_on_long_work(monkeypatch, capsys):
 def test_as_a_module(folder):
     result = subprocess.run([sys.executable, "-m", "rillet", "show", folder / "absent"], capture_output=True, text=True)
     assert (result.returncode, result.stderr.startswith("rillet: error: ")) == (1, True)
+
+
+def test_bench_accounts_for_the_time_and_writes_a_trace(tmp_path, capsys):
+    model = Path(__file__).parents[1] / "examples/spiral_model"
+    assert (
+        main(["bench", str(model), "--batch_size", "7", "--seconds", "0.01", "--trace", str(tmp_path / "t.json")]) == 0
+    )
+    assert "product 7x32 over 32" in capsys.readouterr().out
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    assert sum("MatMul" in node for event in events for node in event["args"]["nodes"]) >= 3
