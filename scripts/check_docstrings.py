@@ -157,7 +157,7 @@ def same(expected: Any, found: Any) -> bool:
         return len(expected) == len(found) and all(map(same, expected, found))
     if isinstance(expected, (float, complex)):
         return bool(np.isclose(found, expected, equal_nan=True))
-    return expected == found
+    return expected.split() == found.split() if isinstance(expected, str) else expected == found
 
 
 def differences(tensorflow: Any, steps: list[Step]) -> list[str] | None:

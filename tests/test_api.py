@@ -98,3 +98,18 @@ def test_docstring_examples_agree():
 def test_an_absent_name_says_so(path):
     with pytest.raises(AttributeError, match=f"`tf.{path}`, rillet lacks it"):
         attrgetter(path)(tf)
+
+
+def test_kinds_of_values_can_be_told_apart():
+    types, function = tf.types.experimental, tf.function(lambda x: tf.is_symbolic_tensor(x))
+    assert function(tf.constant(1)) and not tf.is_symbolic_tensor(tf.constant(1))
+    assert isinstance(function, types.PolymorphicFunction) and isinstance([1], types.TensorLike)
+    assert isinstance(function.get_concrete_function(1), types.ConcreteFunction)
+    assert tf.compat.dimension_value(tf.compat.dimension_at_index(tf.TensorShape([2, 3]), 1)) == 3
+
+
+def test_a_constant_of_a_variable_is_followed_by_tapes():
+    variable = tf.Variable(3.0)
+    with tf.GradientTape() as tape:
+        square = tf.constant(variable) ** 2
+    assert tape.gradient(square, variable) == 6

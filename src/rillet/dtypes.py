@@ -29,4 +29,5 @@ from rillet._api.basics import (
     uint64,
     variant,
 )
+from rillet._src.core.dtypes import QUANTIZED as QUANTIZED_DTYPES
 from rillet._src.ops.casting import cast, complex, saturate_cast

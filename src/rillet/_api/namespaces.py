@@ -35,5 +35,6 @@ from rillet import (
     sysconfig,
     test,
     train,
+    types,
     version,
 )

@@ -15,7 +15,7 @@ _V1_MESSAGES = (
 )  # fmt: skip
 
 
-def _absent(module: str, name: str) -> NoReturn:
+def absent(module: str, name: str) -> NoReturn:
     message = f"module {module!r} has no attribute {name!r}"
     if not name.startswith("_"):
         message += f". If TensorFlow has `tf{module.removeprefix('rillet')}.{name}`, rillet lacks it: see docs/api.md"
@@ -27,7 +27,7 @@ def _public_module(path: str) -> Any:
     result = importlib.import_module(path)
     for name, module in list(sys.modules.items()):
         if name.startswith("rillet.") and "._" not in name:
-            vars(module).setdefault("__getattr__", functools.partial(_absent, name))
+            vars(module).setdefault("__getattr__", functools.partial(absent, name))
     return result
 
 
@@ -43,7 +43,7 @@ def public_name(name: str) -> Any:
             names = vars(importlib.import_module(f"rillet._api.{area}"))
             if name in names:
                 return vars(package).setdefault(name, names[name])
-    _absent("rillet", name)
+    absent("rillet", name)
 
 
 def public_names() -> list[str]:
@@ -60,7 +60,7 @@ def v1_name(name: str) -> Any:
         for module in ["rillet._src.codecs.protos"] if name in _V1_MESSAGES else ["rillet._api.v1", "rillet"]:
             if hasattr(_public_module(module), name):
                 return vars(sys.modules["rillet.compat.v1"]).setdefault(name, getattr(sys.modules[module], name))
-    _absent("rillet.compat.v1", name)
+    absent("rillet.compat.v1", name)
 
 
 def v1_names() -> list[str]:

@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from rillet._src.core.shapes import dimension_at_index, dimension_value
 from rillet._src.core.text import as_bytes, as_str_any, as_text, path_to_str
 from rillet._src.core.text import as_text as as_str
 
@@ -13,5 +14,5 @@ else:
 
     def __getattr__(name):
         if name not in ("v1", "v2"):
-            raise AttributeError(f"module 'rillet.compat' has no attribute {name!r}")
+            _importlib.import_module("rillet._src.lazy").absent(__name__, name)
         return _importlib.import_module("rillet" if name == "v2" else "rillet.compat.v1")

@@ -153,3 +153,6 @@ def _strings(array: Array) -> Array:
 def _brief(value: Any) -> str:
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+TensorLike = Operand | int | float | bool | str | bytes | complex | tuple | list | np.ndarray | np.generic

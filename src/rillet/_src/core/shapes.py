@@ -208,3 +208,13 @@ class NotStaticError(ValueError):
 
 class UnknownRankError(NotStaticError):
     """The sizes of a shape of unknown rank are asked for."""
+
+
+def dimension_value(dimension: Any) -> int | None:
+    """A size as an int or None, whether or not it is a `Dimension`."""
+    return dimension.value if isinstance(dimension, Dimension) else dimension
+
+
+def dimension_at_index(shape: TensorShape, index: int) -> Dimension:
+    """The size along one axis, which is unknown if the rank is."""
+    return Dimension(None if shape.rank is None else shape[index])

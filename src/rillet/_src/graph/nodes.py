@@ -156,3 +156,8 @@ class Operation:
 
     def __repr__(self) -> str:
         return f"<tf.Operation {self.name!r} type={self.type}>"
+
+
+def is_symbolic_tensor(tensor: Any) -> bool:
+    """Whether this is a node's output rather than a value."""
+    return isinstance(tensor, SymbolicTensor)

@@ -1,0 +1,3 @@
+"""Types for annotations and `isinstance`."""
+
+from rillet.types import experimental
