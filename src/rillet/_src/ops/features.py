@@ -182,7 +182,7 @@ class _Request:
     def results(self, triples: Any, dense: list[Tensor], ragged: list[Any], batched: bool) -> dict[str, Any]:
         """The value of each feature. A ragged one comes as a batch, of one row if there is no batch."""
         entries, rows = dict(zip(self.sparse, map(SparseTensor, *triples))), dict(zip(self.ragged, ragged))
-        if not batched:
+        if not batched and any(getattr(feature, "partitions", ()) for feature in self.features.values()):
             rows = {key: _one_row(row.values, row.row_splits.dtype) for key, row in rows.items()}
         results: dict[str, Any] = dict(zip(self.dense, dense))
         for key, feature in self.features.items():
