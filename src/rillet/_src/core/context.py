@@ -71,6 +71,10 @@ class Runtime(Context):
         """Runs a traced function, compiled."""
         raise NotImplementedError
 
+    def quickened(self, operator: str, method: Callable[..., Any]) -> Any:
+        """A quicker method for one of Python's operators, if there is one, or else `method`."""
+        raise NotImplementedError
+
     def device_scope(self, name: str | None) -> AbstractContextManager[None]:
         """Places the eager ops of a block."""
         raise NotImplementedError

@@ -6,17 +6,19 @@ Each is bound on first use, so that importing this loads no family of ops.
 from __future__ import annotations
 
 import importlib
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 from rillet._src.core import dtypes
-from rillet._src.core.context import current
+from rillet._src.core.context import current, runtime
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.errors import InvalidArgumentError
 from rillet._src.core.specs import broadcast
 from rillet._src.core.tensor import EagerTensor, Operand, SpecTensor, Tensor
 
 # Each operator's family, the op that computes its small eager calls, and the function that takes all others.
+_OFTEN = 3000  # After this many uses, an operator is worth loading native code for.
 _BINARY = {
     "add": ("arithmetic", "add_op", "add"),
     "sub": ("arithmetic", "subtract", "subtract"),
@@ -105,7 +107,14 @@ def _plain(family: str, name: str) -> Callable[..., Any]:
 def _install(name: str, make: Callable[..., Callable[..., Any]], *arguments: Any) -> None:
     def first_use(*operands: Any) -> Any:
         method = make(*arguments)
-        setattr(Operand, f"__{name}__", method)
+        calls = itertools.count()
+
+        def counted(*operands: Any) -> Any:
+            if next(calls) == _OFTEN:
+                setattr(Operand, f"__{name}__", runtime().quickened(name, method))
+            return method(*operands)
+
+        setattr(Operand, f"__{name}__", counted)
         return method(*operands)
 
     setattr(Operand, f"__{name}__", first_use)

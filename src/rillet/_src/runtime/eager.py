@@ -35,6 +35,11 @@ class EagerContext(Runtime):
             current.reset(token)
         return [EagerTensor(y.array, y.dtype) for y in outputs]  # type: ignore[attr-defined]
 
+    def quickened(self, operator: str, method: Callable[..., Any]) -> Any:
+        from rillet._src.backends.cpu.operators import native_method
+
+        return native_method(operator, method)
+
     def trace(self, function: Callable[..., Sequence[Tensor]], specs: Sequence[Spec], name: str) -> Body:
         from rillet._src.graph.function import trace
 

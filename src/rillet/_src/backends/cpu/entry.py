@@ -6,6 +6,7 @@ import ctypes
 import functools
 import math
 import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -61,22 +62,36 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_workers)
 
 
-class _MethodDefinition(ctypes.Structure):
+class MethodDefinition(ctypes.Structure):
     _fields_ = [("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p)]
+
+
+def keep_for_ever(*objects: Any) -> None:
+    """Workers and methods outlive this module, so nothing that they use is ever freed."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(objects))
+
+
+def fixed_library(
+    name: str, generate: Callable[[target.Target], str], python_functions: Iterable[str]
+) -> target.Library:
+    """Code that is the same for every program."""
+    host, key = target.host(), cache.key_of(name, target.host())
+    code = cache.read(key)
+    if code is None:
+        code = target.assemble(generate(host), host)
+        cache.write(key, code)
+    for function in python_functions:
+        target.provide(function)
+    library = target.Library([code])
+    keep_for_ever(library)
+    return library
 
 
 @functools.cache
 def entry() -> Any:
     """`enter(table, addresses, arena, *arrays)`. As a builtin it costs 50 ns to call, and through ctypes 3,000."""
-    host, key = target.host(), cache.key_of("machine", target.host())
-    code = cache.read(key)
-    if code is None:
-        code = target.assemble(machine.generate(host), host)
-        cache.write(key, code)
-    target.provide_python_functions(machine.PYTHON_FUNCTIONS)
-    library = target.Library([code])
-    definition = _MethodDefinition(b"enter", library.address("enter"), _FAST_CALL, None)
-    # The workers outlive the interpreter, so nothing that they use is ever freed.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, definition, _pool, cancellation.check)))
+    library = fixed_library("machine", machine.generate, machine.PYTHON_FUNCTIONS)
+    definition = MethodDefinition(b"enter", library.address("enter"), _FAST_CALL, None)
+    keep_for_ever(definition, _pool, cancellation.check)
     create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     return create(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(definition), _pool, None)

@@ -37,7 +37,7 @@ _NEXT, _ASLEEP, _LOCK, _NUMBER = 0, 8, 9, 10
 LOG_HEADER, LOG_ENTRY = 3, 5
 
 _C_CONTIGUOUS_AND_ALIGNED = 0x101
-_ARRAY_DATA, _ARRAY_DIMS, _ARRAY_FLAGS = (object.__basicsize__ // 8 + word for word in (0, 2, 6))
+ARRAY_DATA, ARRAY_DIMS, _ARRAY_FLAGS = (object.__basicsize__ // 8 + word for word in (0, 2, 6))
 
 PYTHON_FUNCTIONS = """
     PyLong_FromLong PyEval_SaveThread PyEval_RestoreThread PyErr_CheckSignals PyObject_CallNoArgs Py_DecRef
@@ -49,7 +49,7 @@ def pool_words(threads: int) -> int:
     return _WORKERS + _WORKER_WORDS * threads
 
 
-class _Function(Builder):
+class Function(Builder):
     def word(self, base: Val, index: Any) -> Val:
         return self.address(base, "i64", index)
 
@@ -70,6 +70,9 @@ class _Function(Builder):
 
     def own(self, name: str, kind: str, *args: Any) -> Val:
         return self.call(name, kind, *[self.alike(arg)[0] for arg in args], external=False)
+
+    def is_plain(self, array: Val) -> Val:
+        return (self.get(array, _ARRAY_FLAGS, "i32") & _C_CONTIGUOUS_AND_ALIGNED).equals(_C_CONTIGUOUS_AND_ALIGNED)
 
     def worker(self, pool: Val, number: Any) -> Val:
         return self.word(pool, number * _WORKER_WORDS + _WORKERS)
@@ -102,7 +105,7 @@ class _Function(Builder):
         return mode
 
 
-def _perform(f: _Function, target: Target) -> str:
+def _perform(f: Function, target: Target) -> str:
     """Does a range of a step's items. A chain's kernels may use the pool, if the chain itself does not."""
     pool, step, slots, begin, end, me = f.arguments
     with f.when(f.get(step).differs(CHAIN)):
@@ -126,7 +129,7 @@ def _perform(f: _Function, target: Target) -> str:
     return f.finish(f.constant(0))
 
 
-def _claim(f: _Function, target: Target) -> str:
+def _claim(f: Function, target: Target) -> str:
     """Does chunks until none is left: first its own share, so that a core keeps its data, then others'."""
     pool, me = f.arguments
     step, slots = f.get(pool, _STEP, "ptr"), f.get(pool, _SLOTS, "ptr")
@@ -143,7 +146,7 @@ def _claim(f: _Function, target: Target) -> str:
     return f.finish()
 
 
-def _serve(f: _Function, target: Target) -> str:
+def _serve(f: Function, target: Target) -> str:
     [me] = f.arguments
     number = f.get(me, _NUMBER)
     pool = f.word(me, 0 - (number * _WORKER_WORDS + _WORKERS))
@@ -175,7 +178,7 @@ def _serve(f: _Function, target: Target) -> str:
     return f.finish()
 
 
-def _share(f: _Function, target: Target) -> str:
+def _share(f: Function, target: Target) -> str:
     """Runs one step, on the pool if it is worth it and no other call has the pool."""
     pool, step, slots = f.arguments
     items, cost, threads = f.get(step, 2), f.get(step, 3), f.get(pool, THREADS)
@@ -219,7 +222,7 @@ def _share(f: _Function, target: Target) -> str:
     return f.finish(status)
 
 
-def _log_time(f: _Function, log: Val, step: Val, ends: bool) -> None:
+def _log_time(f: Function, log: Val, step: Val, ends: bool) -> None:
     with f.when(log.differs(0)):
         length = f.get(log)
         with f.when(length < f.get(log, 1)):
@@ -228,7 +231,7 @@ def _log_time(f: _Function, log: Val, step: Val, ends: bool) -> None:
             f.store(*((log, length + 1) if ends else (entry, step)))
 
 
-def _interpret(f: _Function, target: Target) -> str:
+def _interpret(f: Function, target: Target) -> str:
     """`thread` points to the saved Python thread. Only a table that releases the GIL has loops."""
     pool, table, slots, thread = f.arguments
     at, spent, log = f.variable(HEADER), f.variable(0), f.get(pool, LOG, "ptr")
@@ -264,7 +267,7 @@ def _interpret(f: _Function, target: Target) -> str:
     return f.finish(f.constant(0))
 
 
-def _run_tuned(f: _Function, target: Target) -> str:
+def _run_tuned(f: Function, target: Target) -> str:
     """Whether threads speed up a short call depends on how far apart the cores are, so it is timed both ways."""
     pool, table, slots, thread = f.arguments
     with f.when(f.get(table, TUNES).equals(0)):
@@ -286,28 +289,28 @@ def _run_tuned(f: _Function, target: Target) -> str:
     return f.finish(status)
 
 
-def _enter(f: _Function, target: Target) -> str:
+def _enter(f: Function, target: Target) -> str:
     """A CPython fast-call function, `enter(table, addresses, arena, *arrays)`, whose `self` is the pool.
 
     The slots are the arena, the int64 `addresses`, and the arrays.
     """
     pool, args, count = f.arguments
     table, addresses, arena = (f.get(args, index, "ptr") for index in range(3))
-    table, fixed = f.get(table, _ARRAY_DATA, "ptr"), f.get(f.get(addresses, _ARRAY_DIMS, "ptr"))
+    table, fixed = f.get(table, ARRAY_DATA, "ptr"), f.get(f.get(addresses, ARRAY_DIMS, "ptr"))
     slots = f.stack("i64", fixed + count)
-    f.store(slots, f.get(arena, _ARRAY_DATA))
+    f.store(slots, f.get(arena, ARRAY_DATA))
     with f.loop(0, fixed, maybe_empty=True) as each:
-        f.store(f.word(slots, each.index + 1), f.get(f.get(addresses, _ARRAY_DATA, "ptr"), each.index))
+        f.store(f.word(slots, each.index + 1), f.get(f.get(addresses, ARRAY_DATA, "ptr"), each.index))
     with f.loop(3, count, maybe_empty=True) as each:
         array = f.get(args, each.index, "ptr")
-        with f.when((f.get(array, _ARRAY_FLAGS, "i32") & _C_CONTIGUOUS_AND_ALIGNED).differs(_C_CONTIGUOUS_AND_ALIGNED)):
+        with f.when(~f.is_plain(array)):
             f.leave(f.call("PyLong_FromLong", "ptr", f.constant(NOT_CONTIGUOUS)))
-        f.store(f.word(slots, fixed + each.index - 2), f.get(array, _ARRAY_DATA))
+        f.store(f.word(slots, fixed + each.index - 2), f.get(array, ARRAY_DATA))
     thread, releases = f.stack("ptr"), f.get(table, RELEASES).differs(0)
     with f.when(releases):
         f.store(thread, f.call("PyEval_SaveThread", "ptr"))
     mode = f.flush_denormals(target)
-    status = f.own("run_tuned", "i64", f.get(pool, _ARRAY_DATA, "ptr"), table, slots, thread)
+    status = f.own("run_tuned", "i64", f.get(pool, ARRAY_DATA, "ptr"), table, slots, thread)
     f.set_float_mode(target, mode)
     with f.when(releases):
         f.call("PyEval_RestoreThread", "", f.load(thread, "ptr"))
@@ -328,6 +331,6 @@ def generate(target: Target) -> str:
         (_enter, "ptr", ["ptr", "ptr", "i64"]),
     ]
     functions = [
-        build(_Function(build.__name__[1:], result, args, declarations), target) for build, result, args in signatures
+        build(Function(build.__name__[1:], result, args, declarations), target) for build, result, args in signatures
     ]
     return module(functions, declarations, target.attributes)

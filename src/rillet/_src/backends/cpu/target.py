@@ -86,9 +86,9 @@ def assemble(ir: str, target: Target) -> bytes:
         return _machine(target).emit_object(module)
 
 
-def provide_python_functions(names: Iterable[str]) -> None:
-    for name in names:
-        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+def provide(name: str, address: int | None = None) -> None:
+    """Lets generated code link to a symbol, which by default is one of CPython's."""
+    llvm.add_symbol(name, address or ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
 
 
 class Library:

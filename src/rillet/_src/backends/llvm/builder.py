@@ -236,6 +236,11 @@ class Builder:
         self.emit(f"br label %{label}")
         self.start(self.label())
 
+    def resume(self, label: str) -> None:
+        """Goes on at a label that is jumped to from anywhere, so nothing emitted so far may be reused."""
+        self._enter(label)
+        self._reusable[1:] = [{}]
+
     def leave(self, value: Val | None = None) -> None:
         self.emit(f"ret {value or 'void'}")
         self.start(self.label())
