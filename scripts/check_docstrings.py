@@ -147,6 +147,8 @@ def same(expected: Any, found: Any) -> bool:
         a, b = expected.values, found.values
         if expected[:2] != found[:2]:
             return False
+        if a.dtype == object:  # Strings, or the rows of a ragged tensor.
+            return all(map(np.array_equal, a, b))
         if "float" not in expected.dtype and "complex" not in expected.dtype:
             return a.tolist() == b.tolist()
         tolerance = _TOLERANCES.get(expected.dtype, 1e-9)

@@ -156,11 +156,6 @@ def map_fn(
 ) -> Any:
     """Stacks `fn` of each element. `fn_output_signature` gives its dtypes or specs, if they differ from theirs."""
     signature = dtype if fn_output_signature is None else fn_output_signature
-    if any(hasattr(leaf, "ragged_rank") for leaf in nest.flatten([elems, signature])):
-        from rillet._src.graph.ragged_maps import map_rows
-
-        result = map_rows(fn, elems, signature)
-        return result if back_prop else stop_gradients(result)
     elems, length = _elements(fn, elems)
     signature = elems if signature is None else signature
     specs = list(map(_output_spec, nest.flatten(signature)))
