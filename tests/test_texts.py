@@ -3,12 +3,8 @@
 import sys
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import rillet
-from rillet._src.codecs import protos
-from rillet._src.ops import example_columns
 
 
 def test_print_writes_what_tensorflow_does(tensorflow, tmp_path):
@@ -54,48 +50,3 @@ def test_sparse_and_ragged_tensors_pass_through_functions():
 def test_unicode_scripts_in_patterns_are_refused():
     with pytest.raises(rillet.errors.UnimplementedError, match="Greek"):
         rillet.strings.regex_full_match("a", r"\p{Greek}")
-
-
-def _lists(kind, values):
-    return st.one_of(st.just({}), st.lists(values, max_size=4).map(lambda x: {kind: {"value": x}}))
-
-
-FEATURES = {
-    "s": _lists("bytes_list", st.binary(max_size=200)),
-    "a_long_name": _lists("float_list", st.floats(width=32, allow_nan=False)),
-    "": _lists("int64_list", st.integers(-(2**63), 2**63 - 1)),
-    "s\0": _lists("int64_list", st.integers(0, 3)),
-}
-EXAMPLES = st.fixed_dictionaries({}, optional=FEATURES).map(
-    lambda features: protos.Example(features={"feature": features}).SerializeToString()
-)
-WANTED = (b"a_long_name", b"s", b""), (rillet.float32, rillet.string, rillet.int64)
-
-
-def _read(read):
-    try:
-        counts, values = read()
-    except rillet.errors.InvalidArgumentError:
-        return None
-    return counts.tolist(), [part.tobytes() if part.dtype != object else part.tolist() for part in values]
-
-
-def _with_protobuf(examples):
-    maps = [example_columns.parse(protos.Example, example).features.feature for example in examples]
-    return example_columns.of_messages(maps, *WANTED)
-
-
-@given(st.lists(EXAMPLES, min_size=1, max_size=4))
-def test_examples_read_in_step_are_what_protobuf_reads(examples):
-    batch = example_columns._Batch(examples, example_columns._Lookup(*WANTED))
-    assert _read(batch.columns) == _read(lambda: _with_protobuf(examples))
-
-
-@settings(max_examples=150)
-@given(EXAMPLES.filter(len), st.data())
-def test_damaged_examples_give_an_error_or_what_protobuf_reads(example, data):
-    damaged = bytearray(example)
-    damaged[data.draw(st.integers(0, len(example) - 1))] = data.draw(st.integers(0, 255))
-    examples = [example, bytes(damaged)] * 8
-    got, wanted = _read(lambda: example_columns.read(examples, *WANTED)), _read(lambda: _with_protobuf(examples))
-    assert got == wanted or wanted is None  # As in TensorFlow, damage inside an unused feature may go unseen.

@@ -16,6 +16,7 @@ from rillet._src.core.tensor import EagerTensor
 from rillet._src.data.blocks import Block, Column, rows_of, stacked
 from rillet._src.graph.function import Function
 from rillet._src.graph.nodes import Operation
+from rillet._src.runtime.large_ops import choose_runner
 
 # Takes a node, its inputs, and which of them are stacked columns. Gives the output columns, or `None` if it cannot.
 Rule = Callable[[Operation, list[Array], list[bool]], Sequence[Array] | None]
@@ -33,7 +34,7 @@ StaticRegexFullMatch StringToHashBucketFast StringToHashBucketStrong DecodeCSV D
 def run_node(node: Operation, arrays: Sequence[Array]) -> list[Array]:
     op, attrs = node.definition, node.attrs
     if not op.composite:
-        return run_checked(op, attrs, arrays)
+        return run_checked(op, attrs, arrays, choose_runner)
     outputs: Any = op.expand(list(map(EagerTensor, arrays, attrs.input_dtypes)), attrs)
     return [tensor.array for tensor in outputs]
 

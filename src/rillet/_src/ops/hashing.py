@@ -1,6 +1,6 @@
 """String hashes, bit for bit TensorFlow's: FarmHash's Fingerprint64, SipHash-2-4 and MurmurHash64A.
 
-Each is written once for two uses: one string on Python ints, or many strings of like length on uint64 arrays.
+Each is written once for one string on Python ints, many of like length on uint64 arrays, and machine code.
 Sums and products are cut to 64 bits only where a shift needs it.
 """
 
@@ -45,9 +45,12 @@ def _mix(u: Long, v: Long, multiplier: Long) -> Long:
     return _fold((v ^ _fold((u ^ v) * multiplier)) * multiplier) * multiplier & LONG
 
 
-def _farm(load: Load, length: Long, typical: int) -> Long:
+def farm(load: Load, length: Long, typical: int) -> Long:
     if typical > 64:
-        return _farm_long(load, length, (typical - 1) // 64)
+        state = farm_start(load, length)
+        for start in range(0, typical - 64, 64):
+            state = farm_block(load, state, start)
+        return farm_finish(load, state, length)
     if typical == 0:
         return length + _K2
     if typical < 4:
@@ -73,26 +76,32 @@ def _farm(load: Load, length: Long, typical: int) -> Long:
     return stir(load(16) * multiplier, load(24), *tail, head)[1]
 
 
-def _farm_long(load: Load, length: Long, blocks: int) -> Long:
+def farm_start(load: Load, length: Long) -> tuple[Long, ...]:
+    """The state before the first block of a string of more than 64 bytes."""
+    zero = length * 0
+    y = zero + ((81 * _K1 + 113) & LONG)
+    return load(0) + (81 * _K2 & LONG), y, _fold(y * _K2 + 113) * _K2, (zero, zero), (zero, zero)
+
+
+def farm_block(load: Load, state: Any, start: Long, multiplier: Long = _K1, weight: int = 1) -> tuple[Long, ...]:
     def absorb(start: Long, a: Long, b: Long) -> tuple[Long, Long]:
         a, last = a + load(start), load(start + 24)
         total = a + load(start + 8) + load(start + 16)
         return (total + last) & LONG, (_rotate(b + a + last, 21) + _rotate(total, 44) + a) & LONG
 
-    zero = length * 0
-    y = zero + ((81 * _K1 + 113) & LONG)
-    x, z, v, w = load(0) + (81 * _K2 & LONG), _fold(y * _K2 + 113) * _K2, (zero, zero), (zero, zero)
-    for block in range(blocks + 1):
-        start, multiplier, weight = 64 * block, _K1, 1
-        if block == blocks:  # The last 64 bytes, which may overlap those before.
-            start, multiplier, weight = length - 64, _K1 + ((z & 255) << 1), 9
-            bumped = w[0] + ((length - 1) & 63)
-            v, w = (v[0] + bumped, v[1]), (v[0] + 2 * bumped, w[1])
-        x = _rotate(x + y + v[0] + load(start + 8), 37) * multiplier ^ w[1] * weight
-        y = _rotate(y + v[1] + load(start + 48), 42) * multiplier + v[0] * weight + load(start + 40)
-        z = _rotate(z + w[0], 33) * multiplier
-        v, w = absorb(start, v[1] * multiplier, x + w[0]), absorb(start + 32, z + w[1], y + load(start + 16))
-        x, z = z, x
+    x, y, z, v, w = state
+    x = _rotate(x + y + v[0] + load(start + 8), 37) * multiplier ^ w[1] * weight
+    y = _rotate(y + v[1] + load(start + 48), 42) * multiplier + v[0] * weight + load(start + 40)
+    z = _rotate(z + w[0], 33) * multiplier
+    return z, y, x, absorb(start, v[1] * multiplier, x + w[0]), absorb(start + 32, z + w[1], y + load(start + 16))
+
+
+def farm_finish(load: Load, state: Any, length: Long) -> Long:
+    """Takes in the last 64 bytes, which may overlap those before."""
+    x, y, z, v, w = state
+    multiplier, bumped = _K1 + ((z & 255) << 1), w[0] + ((length - 1) & 63)
+    state = x, y, z, (v[0] + bumped, v[1]), (v[0] + 2 * bumped, w[1])
+    x, y, z, v, w = farm_block(load, state, length - 64, multiplier, 9)
     return _mix(_mix(v[0], w[0], multiplier) + _fold(y) * _K0 + z, _mix(v[1], w[1], multiplier) + x, multiplier)
 
 
@@ -164,7 +173,7 @@ def _load_all(words: Array, starts: Array, offset: Long) -> Array:
 
 
 def fingerprints(strings: Array) -> Array:
-    return _hashes(_farm, lambda n: _FARM_CLASSES.take(n, mode="clip") + (np.maximum(n - 1, 0) >> 6), strings)
+    return _hashes(farm, lambda n: _FARM_CLASSES.take(n, mode="clip") + (np.maximum(n - 1, 0) >> 6), strings)
 
 
 def murmur_hashes(strings: Array) -> Array:

@@ -55,7 +55,7 @@ def _types_of(arrays: Sequence[Array]) -> DTypes:
     return tuple([of_numpy(array.dtype) for array in arrays])
 
 
-def _dense(key: bytes, counts: Array, values: Array, shape: TensorShape, default: Array) -> Array:
+def dense_feature(key: bytes, counts: Array, values: Array, shape: TensorShape, default: Array) -> Array:
     sizes = shape.sizes
     if sizes is None or None in sizes[1:]:
         raise invalid(f"only the first size of the feature {key!r} may be unknown, but its shape is {shape}.")
@@ -92,7 +92,7 @@ def _outputs(columns: example_columns.Columns, wanted: _Wanted, defaults: list[A
     shapes = np.empty((count, 2), np.int64)
     shapes[:, 0], shapes[:, 1] = counts.shape[1], lengths[:count].max(1, initial=0)
     dense = [
-        _dense(wanted.keys[i], counts[i], values[i], shape, default)
+        dense_feature(wanted.keys[i], counts[i], values[i], shape, default)
         for i, shape, default in zip(wanted.dense, wanted.dense_shapes, defaults)
     ]
     return [

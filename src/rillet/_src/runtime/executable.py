@@ -18,6 +18,7 @@ from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import Array
 from rillet._src.core.tensor import EagerTensor, boxed
 from rillet._src.graph.function import Function
+from rillet._src.runtime.large_ops import choose_for_stage
 from rillet._src.runtime.stages import Variants, variants_of
 
 _PLANS_KEPT = 256
@@ -41,7 +42,7 @@ def _run_instructions(instructions: Sequence[Instruction], registers: Registers)
                 tensors: Any = op.expand(list(map(EagerTensor, arrays, attrs.input_dtypes)), attrs)
             registers.update(zip(outputs, [tensor.array for tensor in tensors]))
         else:
-            registers.update(zip(outputs, run_checked(op, attrs, arrays)))
+            registers.update(zip(outputs, run_checked(op, attrs, arrays, choose_for_stage)))
 
 
 class _Step:

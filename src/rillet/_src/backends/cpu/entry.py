@@ -72,13 +72,13 @@ def keep_for_ever(*objects: Any) -> None:
 
 
 def fixed_library(
-    name: str, generate: Callable[[target.Target], str], python_functions: Iterable[str]
+    name: str, generate: Callable[[target.Target], str], python_functions: Iterable[str], optimise: bool = False
 ) -> target.Library:
     """Code that is the same for every program."""
     host, key = target.host(), cache.key_of(name, target.host())
     code = cache.read(key)
     if code is None:
-        code = target.assemble(generate(host), host)
+        code = target.assemble(generate(host), host, optimise)
         cache.write(key, code)
     for function in python_functions:
         target.provide(function)
@@ -87,11 +87,16 @@ def fixed_library(
     return library
 
 
+def as_builtin(library: target.Library, name: str, owner: Any) -> Any:
+    """A fast-call function of `library`, whose `self` is `owner`."""
+    definition = MethodDefinition(name.encode(), library.address(name), _FAST_CALL, None)
+    keep_for_ever(definition, owner)
+    create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return create(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(definition), owner, None)
+
+
 @functools.cache
 def entry() -> Any:
     """`enter(table, addresses, arena, *arrays)`. As a builtin it costs 50 ns to call, and through ctypes 3,000."""
-    library = fixed_library("machine", machine.generate, machine.PYTHON_FUNCTIONS)
-    definition = MethodDefinition(b"enter", library.address("enter"), _FAST_CALL, None)
-    keep_for_ever(definition, _pool, cancellation.check)
-    create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return create(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(definition), _pool, None)
+    keep_for_ever(cancellation.check)
+    return as_builtin(fixed_library("machine", machine.generate, machine.PYTHON_FUNCTIONS), "enter", _pool)

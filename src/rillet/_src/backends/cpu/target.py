@@ -79,10 +79,16 @@ def _new_machine(target: Target) -> Any:
 _machine = functools.cache(_new_machine)
 
 
-def assemble(ir: str, target: Target) -> bytes:
-    """An object file. The IR is already vector code, so it takes no optimisation passes."""
+def assemble(ir: str, target: Target, optimise: bool = False) -> bytes:
+    """An object file. Kernels are already vector code, so they take no optimisation passes."""
     with llvm.create_context() as context, llvm.parse_assembly(ir, context) as module:
         module.triple = target.triple
+        if optimise:
+            module.data_layout = str(_machine(target).target_data)
+            options = llvm.create_pipeline_tuning_options(2)
+            options.loop_unrolling = options.loop_interleaving = False
+            with options, llvm.create_pass_builder(_machine(target), options) as passes:
+                passes.getModulePassManager().run(module, passes)
         return _machine(target).emit_object(module)
 
 

@@ -1,0 +1,79 @@
+"""Machine-code stand-ins for the NumPy kernels that cannot be fused, since they handle strings or find their own sizes.
+
+Each is `kernel(attrs, *arrays)`, runs once the op's shape rule has passed, and gives a list of arrays. It may raise
+`DeclinedError`: the NumPy kernel then computes the result, or explains what is wrong.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+
+from rillet._src.core import dtypes
+from rillet._src.core.kernels import Runner
+from rillet._src.core.op import Op
+from rillet._src.core.signature import Attrs
+from rillet._src.core.specs import Array
+
+_DTYPES = frozenset([*dtypes.REALS, dtypes.bool_, dtypes.string]) - {*dtypes.HALVES, dtypes.uint64}
+# The module and function for each op. They are imported, and compiled, when first needed.
+KERNELS = {
+    "Where": "searching.where",
+    "Unique": "searching.unique",
+    "TopKV2": "searching.top_k",
+    "LowerBound": "searching.lower_bound",
+    "UpperBound": "searching.upper_bound",
+    "NonMaxSuppressionV4": "searching.suppress",
+    "GatherNd": "scattering.gather_nd",
+    "TensorScatterUpdate": "scattering.scatter_update",
+    "SparseToDense": "scattering.to_dense",
+    "SparseFillEmptyRows": "scattering.fill_empty_rows",
+    "Bincount": "totals.bincount",
+    "DenseBincount": "totals.bincount",
+    "Cumsum": "totals.cumsum",
+    "Cumprod": "totals.cumprod",
+    "SegmentSum": "totals.segment_sum",
+    "SparseSegmentSum": "totals.sparse_segment_sum",
+    "SparseSegmentMean": "totals.sparse_segment_mean",
+    "SparseSegmentSqrtN": "totals.sparse_segment_sqrt_n",
+    "UnsortedSegmentSum": "totals.unsorted_sum",
+    "UnsortedSegmentMax": "totals.unsorted_max",
+    "UnsortedSegmentMin": "totals.unsorted_min",
+    "Equal": "strings.equal",
+    "NotEqual": "strings.not_equal",
+    "StringToHashBucketFast": "strings.to_hash_bucket",
+    "StringJoin": "strings.join",
+    "StringNGrams": "strings.ngrams",
+    "StringSplit": "strings.split_on_any",
+    "StringSplitV2": "strings.split",
+    "ParseExample": "examples.parse",
+    "ParseExampleV2": "examples.parse_v2",
+}
+# All others give the very bits that NumPy gives, so a caller cannot tell which of the two has run.
+ROUND_DIFFERENTLY = frozenset(["SegmentSum", "SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN"])
+
+
+def covers(op: Op, attrs: Attrs) -> bool:
+    if KERNELS.get(op.name, "").startswith("strings."):
+        return attrs.input_dtypes[0] is dtypes.string
+    return op.name in KERNELS and _DTYPES.issuperset(attrs.input_dtypes)
+
+
+@functools.cache
+def _kernel(name: str) -> Callable[..., list[Array]]:
+    module, function = KERNELS[name].split(".")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), function)
+
+
+def runner(op: Op, attrs: Attrs, reference: Runner) -> Runner:
+    name = op.name
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        try:
+            return _kernel(name)(attrs, *arrays)
+        except (ValueError, MemoryError):  # `DeclinedError`, or NumPy's refusal of a size.
+            pass
+        return reference(arrays)
+
+    return run

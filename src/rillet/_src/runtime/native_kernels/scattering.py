@@ -1,0 +1,106 @@
+"""Native kernels that move elements to or from coordinates."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rillet._src.backends.cpu.routines import Routine, inlined
+from rillet._src.core.signature import Attrs
+from rillet._src.core.specs import Array
+
+
+@inlined
+def _place(indices: Array, entry: int, shape: Array) -> int:
+    depth, place = len(shape), 0
+    for axis in range(depth):
+        index = indices[entry * depth + axis]
+        assert 0 <= index < shape[axis]
+        place = place * shape[axis] + index
+    return place
+
+
+@inlined
+def _copy_row(target: Array, to: int, source: Array, of: int, width: int) -> None:
+    if width == 1:
+        target[to] = source[of]
+    else:
+        target[to * width : to * width + width] = source[of * width : of * width + width]
+
+
+@Routine
+def _gather(source: Array, indices: Array, shape: Array, width: int, target: Array) -> None:
+    for entry in range(len(indices) // len(shape)):
+        _copy_row(target, entry, source, _place(indices, entry, shape), width)
+
+
+@Routine
+def _scatter(source: Array, indices: Array, shape: Array, width: int, target: Array) -> None:
+    for entry in range(len(indices) // len(shape)):
+        _copy_row(target, _place(indices, entry, shape), source, entry, width)
+
+
+def gather_nd(attrs: Attrs, params: Array, indices: Array) -> list[Array]:
+    depth = indices.shape[-1]
+    row = params.shape[depth:]
+    result = np.empty(indices.shape[:-1] + row, params.dtype)
+    _gather(params, indices, np.array(params.shape[:depth], np.int64), math.prod(row), result)
+    return [result]
+
+
+def scatter_update(attrs: Attrs, tensor: Array, indices: Array, updates: Array) -> list[Array]:
+    depth, result = indices.shape[-1] if indices.ndim > 1 else 1, tensor.copy()
+    _scatter(updates, indices, np.array(tensor.shape[:depth], np.int64), math.prod(tensor.shape[depth:]), result)
+    return [result]
+
+
+@Routine
+def _spread(indices: Array, shape: Array, values: Array, default: Array, ordered: int, dense: Array) -> None:
+    dense[:] = default[0]
+    before = -1
+    for entry in range(len(indices) // len(shape)):
+        place = _place(indices, entry, shape)
+        assert place > before or not ordered
+        dense[place], before = values[min(entry, len(values) - 1)], place
+
+
+def to_dense(attrs: Attrs, indices: Array, shape: Array, values: Array, default: Array) -> list[Array]:
+    dense = np.empty(shape.tolist(), values.dtype)
+    _spread(indices, shape, values, default, int(attrs["validate_indices"]), dense)
+    return [dense]
+
+
+@Routine
+def _mark_empty(indices: Array, rank: int, empty: Array, places: Array) -> int:
+    """Gives the number of empty rows. The entries must be in order of their rows."""
+    empty[:] = 1
+    before, filled = 0, 0
+    for entry in range(len(places)):
+        row = indices[entry * rank]
+        assert row >= before
+        filled += empty[row]
+        empty[row], places[entry], before = 0, entry + row + 1 - filled, row
+    return len(empty) - filled
+
+
+@Routine
+def _fill(indices: Array, values: Array, default: Array, empty: Array, all_indices: Array, all_values: Array) -> None:
+    rank, entry, place = len(all_indices) // len(all_values), 0, 0
+    for row in range(len(empty)):
+        if empty[row]:
+            all_indices[place * rank], all_values[place], place = row, default[0], place + 1
+        while entry < len(values) and indices[entry * rank] == row:
+            _copy_row(all_indices, place, indices, entry, rank)
+            all_values[place], entry, place = values[entry], entry + 1, place + 1
+
+
+def fill_empty_rows(attrs: Attrs, indices: Array, values: Array, shape: Array, default: Array) -> list[Array]:
+    (count, rank), rows = indices.shape, shape.item(0)
+    empty, places = np.empty(rows, bool), np.empty(count, np.int64)
+    added = _mark_empty(indices, rank, empty, places)
+    if not added:
+        return [indices, values, empty, places]
+    all_indices, all_values = np.zeros((count + added, rank), np.int64), np.empty(count + added, values.dtype)
+    _fill(indices, values, default, empty, all_indices, all_values)
+    return [all_indices, all_values, empty, places]

@@ -1,0 +1,192 @@
+"""Native kernels on strings."""
+
+from __future__ import annotations
+
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from rillet._src.backends.cpu.routines import DeclinedError, Routine, inlined
+from rillet._src.core.signature import Attrs
+from rillet._src.core.specs import Array
+from rillet._src.ops import hashing, rows
+
+
+@inlined
+def word(text: Any, start: int) -> int:
+    """Up to 8 bytes, little-endian."""
+    if start + 8 <= len(text):
+        return text[start : start + 8].view(np.int64)[0]
+    bits = 0
+    for position in range(start, len(text)):
+        bits |= text[position] << 8 * (position - start)
+    return bits
+
+
+@inlined
+def _whole_word(text: Any, start: int) -> int:
+    return text[start : start + 8].view(np.int64)[0]
+
+
+@inlined
+def fingerprint(text: Any) -> int:
+    length, load = len(text), partial(word, text)
+    if length < 4:
+        return hashing.farm(load, length, 3) if length else hashing.farm(load, length, 0)
+    if length < 8:
+        return hashing.farm(load, length, 7)
+    load = partial(_whole_word, text)
+    if length <= 32:
+        return hashing.farm(load, length, 16) if length <= 16 else hashing.farm(load, length, 32)
+    if length <= 64:
+        return hashing.farm(load, length, 64)
+    state = hashing.farm_start(load, length)
+    for block in range((length - 1) >> 6):
+        state = hashing.farm_block(load, state, 64 * block)
+    return hashing.farm_finish(load, state, length)
+
+
+@Routine
+def _hash_all(texts: Array, count: int, buckets: Array) -> None:
+    for position in range(len(texts)):
+        buckets[position] = fingerprint(texts[position]) % count
+
+
+def to_hash_bucket(attrs: Attrs, texts: Array) -> list[Array]:
+    buckets = np.empty(texts.shape, np.int64)
+    _hash_all(texts, attrs["num_buckets"], buckets)
+    return [buckets]
+
+
+@Routine
+def _compare(x: Array, y: Array, differ: int, result: Array) -> None:
+    for position in range(len(x)):
+        result[position] = (x[position] == y[min(position, len(y) - 1)]) != differ
+
+
+def _equality(differ: int, attrs: Attrs, x: Array, y: Array) -> list[Array]:
+    x, y = (x, y) if x.ndim else (y, x)
+    if y.ndim and y.shape != x.shape:
+        raise DeclinedError
+    result = np.empty(x.shape, bool)
+    _compare(x, y, differ, result)
+    return [result]
+
+
+equal, not_equal = partial(_equality, 0), partial(_equality, 1)
+
+
+@Routine
+def _longest(texts: Array) -> int:
+    most = 0
+    for position in range(len(texts)):
+        most = max(most, len(texts[position]))
+    return most
+
+
+@inlined
+def _append(line: Array, end: int, text: Any) -> int:
+    part = line[end : end + len(text)]
+    if len(text) > 8:
+        part[:] = text
+    else:
+        for position in range(min(len(text), 8)):
+            part[position] = text[position]
+    return end + len(text)
+
+
+@Routine
+def _join_columns(parts: Array, separator: Array, line: Array, joined: Array) -> None:
+    for position in range(len(joined)):
+        end = _append(line, 0, parts[position])
+        for part in range(1, len(parts) // len(joined)):
+            end = _append(line, _append(line, end, separator), parts[part * len(joined) + position])
+        joined[position] = line[:end]
+
+
+def join(attrs: Attrs, *inputs: Array) -> list[Array]:
+    shape, separator = max(part.shape for part in inputs), np.frombuffer(attrs["separator"], np.uint8)
+    parts, joined = np.empty((len(inputs), *shape), object), np.empty(shape, object)
+    for position, part in enumerate(inputs):
+        parts[position, ...] = part
+    _join_columns(
+        parts, separator, np.empty(sum(map(_longest, inputs)) + len(inputs) * len(separator), np.uint8), joined
+    )
+    return [joined]
+
+
+@Routine
+def _join_runs(
+    tokens: Array, splits: Array, widths: Array, separator: Array, line: Array, grams: Array, ends: Array
+) -> int:
+    assert splits[0] == 0 and splits[len(splits) - 1] == len(tokens)
+    count = 0
+    for number in range(1, len(splits)):
+        row = tokens[splits[number - 1] : splits[number]]
+        for choice in range(len(widths)):
+            for first in range(len(row) - widths[choice] + 1):
+                end = _append(line, 0, row[first])
+                for position in range(first + 1, first + widths[choice]):
+                    end = _append(line, _append(line, end, separator), row[position])
+                grams[count], count = line[:end], count + 1
+        ends[number] = count
+    return count
+
+
+def ngrams(attrs: Attrs, tokens: Array, splits: Array) -> list[Array]:
+    widths, separator = attrs["ngram_widths"], np.frombuffer(attrs["separator"], np.uint8)
+    if attrs["pad_width"] or attrs["preserve_short_sequences"]:
+        raise DeclinedError
+    line = np.empty(min(max(widths), len(tokens)) * (_longest(tokens) + len(separator)), np.uint8)
+    grams, ends = np.empty(len(tokens) * len(widths), object), np.zeros(len(splits), splits.dtype)
+    count = _join_runs(tokens, splits, np.array(widths), separator, line, grams, ends)
+    return [grams[:count], ends]
+
+
+@Routine
+def _cut(texts: Array, cuts: Array, least: int, blank: int, indices: Array, tokens: Array, shape: Array) -> int:
+    """Splits at the bytes that `cuts` marks, or if it is empty, after every byte. Without `indices`, it only counts.
+
+    It keeps tokens of at least `least` bytes, and an empty text has `blank` tokens.
+    """
+    count, longest = 0, 0
+    for row in range(len(texts)):
+        text, start, first = texts[row], 0, count
+        for position in range(len(text) + (1 if len(text) else blank)):
+            if position == len(text) or not len(cuts) or cuts[text[position]]:
+                token, start = text[start : position if len(cuts) else min(position + 1, len(text))], position + 1
+                if len(token) >= least:
+                    if len(indices):
+                        indices[2 * count], indices[2 * count + 1], tokens[count] = row, count - first, token
+                    count += 1
+        longest = max(longest, count - first)
+    shape[0], shape[1] = len(texts), longest
+    return count
+
+
+_NO_INDICES, _NO_TOKENS = np.empty(0, np.int64), rows.objects([])
+
+
+def _split(texts: Array, delimiters: bytes, least: int, blank: int) -> list[Array]:
+    cuts, shape = _marks(delimiters), np.empty(2, np.int64)
+    count = _cut(texts, cuts, least, blank, _NO_INDICES, _NO_TOKENS, shape)
+    indices, tokens = np.empty((count, 2), np.int64), np.empty(count, object)
+    _cut(texts, cuts, least, blank, indices, tokens, shape)
+    return [indices, tokens, shape]
+
+
+@lru_cache(64)
+def _marks(delimiters: bytes) -> Array:
+    return np.isin(np.arange(256 if delimiters else 0), list(delimiters))
+
+
+def split_on_any(attrs: Attrs, texts: Array, delimiter: Array) -> list[Array]:
+    return _split(texts, delimiter.item(), int(attrs["skip_empty"] or not delimiter.item()), 0)
+
+
+def split(attrs: Attrs, texts: Array, sep: Array) -> list[Array]:
+    separator = sep.item()
+    if len(separator) > 1 or attrs["maxsplit"] >= 0:
+        raise DeclinedError
+    return _split(texts, separator, 0, 1) if separator else _split(texts, b" \t\n\r\v\f", 1, 0)

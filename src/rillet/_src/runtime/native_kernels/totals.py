@@ -1,0 +1,149 @@
+"""Native kernels that accumulate: counts, scans and segments. float32 accumulates in float64 where sums are long."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rillet._src.backends.cpu.routines import DeclinedError, Routine, inlined
+from rillet._src.core.kernels import QUIET
+from rillet._src.core.signature import Attrs
+from rillet._src.core.specs import Array
+from rillet._src.ops.reductions import LONG_SUM, WIDER
+
+_ADD, _LARGER, _SMALLER = range(3)
+_EVERY_ROW = np.empty(0, np.int32)
+
+
+@Routine
+def _count(values: Array, weights: Array, bins: Array) -> None:
+    for position in range(len(values)):
+        value = values[position]
+        if value < len(bins):
+            bins[value] += weights[position] if len(weights) else 1
+
+
+def bincount(attrs: Attrs, values: Array, size: Array, weights: Array) -> list[Array]:
+    by_row = values.ndim > 1 and "binary_output" in attrs
+    if by_row or attrs.get("binary_output") or (weights.size and weights.shape != values.shape) or values.size >> 24:
+        raise DeclinedError
+    bins = np.zeros(size.item(), weights.dtype)
+    _count(values, weights, bins)
+    return [bins]
+
+
+@Routine
+def _run_along(x: Array, length: int, multiply: int, exclusive: int, reverse: int, totals: Array, y: Array) -> None:
+    width, step = len(totals), -1 if reverse else 1
+    for line in range(len(x) // (length * width)):
+        first = line * length + reverse * (length - 1)
+        totals[:] = multiply
+        total = totals[0]
+        if width == 1:
+            for turn in range(length):
+                at, before = first + turn * step, total
+                total = total * x[at] if multiply else total + x[at]
+                y[at] = before if exclusive else total
+            continue
+        for turn in range(length):
+            at = (first + turn * step) * width
+            row, out = x[at : at + width], y[at : at + width]
+            for column in range(width):
+                before = totals[column]
+                total = before * row[column] if multiply else before + row[column]
+                totals[column], out[column] = total, before if exclusive else total
+
+
+def _scan(multiply: int, attrs: Attrs, x: Array, axis: Array) -> list[Array]:
+    at = axis.item() % x.ndim
+    length, y = x.shape[at], np.empty(x.shape, x.dtype)
+    totals = np.empty(math.prod(x.shape[at + 1 :]), WIDER.get(x.dtype, x.dtype) if length > LONG_SUM else x.dtype)
+    _run_along(x, length, multiply, int(attrs["exclusive"]), int(attrs["reverse"]), totals, y)
+    return [y]
+
+
+cumsum, cumprod = partial(_scan, 0), partial(_scan, 1)
+
+
+@Routine
+def _sum_runs(data: Array, chosen: Array, ids: Array, halves: int, totals: Array, result: Array) -> None:
+    """Divides each sum by the square root of its length, `halves` times."""
+    width, entry = len(totals), 0
+    for segment in range(len(result) // width):
+        first = entry
+        totals[:] = 0
+        while entry < len(ids) and ids[entry] == segment:
+            number = chosen[entry] if len(chosen) else entry
+            assert 0 <= number < len(data)
+            row, entry = data[number * width : number * width + width], entry + 1
+            for column in range(width):
+                totals[column] += row[column]
+        if data.dtype.kind == "f" and halves and entry > first + 1:
+            divisor = (entry - first) * 1.0 if halves == 2 else _root((entry - first) * 1.0)
+            for column in range(width):
+                totals[column] /= divisor
+        result[segment * width : segment * width + width] = totals
+    assert entry == len(ids)
+
+
+def _root(x: Any) -> Any:
+    return x.builder.intrinsic("sqrt", x)
+
+
+def _sparse_segments(halves: int, attrs: Attrs, data: Array, chosen: Array, ids: Array) -> list[Array]:
+    if not len(ids):
+        raise DeclinedError
+    row, dtype = data.shape[1:], data.dtype
+    result = np.empty((ids.item(-1) + 1, *row), dtype)
+    _sum_runs(
+        data, chosen, ids, halves, np.empty(row, WIDER.get(dtype, dtype) if len(ids) > LONG_SUM else dtype), result
+    )
+    return [result]
+
+
+def segment_sum(attrs: Attrs, data: Array, ids: Array) -> list[Array]:
+    return _sparse_segments(0, attrs, data, _EVERY_ROW, ids)
+
+
+sparse_segment_sum, sparse_segment_sqrt_n, sparse_segment_mean = (partial(_sparse_segments, n) for n in range(3))
+
+
+@inlined
+def _combined(total: Any, item: Any, how: int) -> Any:
+    if how == _ADD:
+        return total + item
+    return total if (total != total) | ((total > item) if how == _LARGER else (total < item)) else item
+
+
+@Routine
+def _combine_rows(data: Array, ids: Array, count: int, how: int, result: Array) -> None:
+    width = len(data) // len(ids)
+    for entry in range(len(ids)):
+        segment = ids[entry]
+        if segment < 0:
+            continue
+        assert segment < count
+        if width == 1:
+            result[segment] = _combined(result[segment], data[entry], how)
+            continue
+        row, totals = data[entry * width : entry * width + width], result[segment * width : segment * width + width]
+        for column in range(width):
+            totals[column] = _combined(totals[column], row[column], how)
+
+
+def _unsorted(how: int, attrs: Attrs, data: Array, ids: Array, count: Array) -> list[Array]:
+    shape, dtype = (count.item(), *data.shape[ids.ndim :]), attrs.output_dtypes[0]
+    if how == _ADD:
+        result = np.zeros(
+            shape, WIDER.get(data.dtype, data.dtype) if ids.size > max(shape[0], LONG_SUM) else data.dtype
+        )
+    else:
+        result = np.full(shape, dtype.min if how == _LARGER else dtype.max, data.dtype)
+    _combine_rows(data, ids, shape[0], how, result)
+    return [QUIET.copy().run(np.asarray, result, data.dtype)]
+
+
+unsorted_sum, unsorted_max, unsorted_min = (partial(_unsorted, how) for how in (_ADD, _LARGER, _SMALLER))

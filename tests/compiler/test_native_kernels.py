@@ -1,0 +1,212 @@
+"""Each native kernel gives what its NumPy kernel gives, on good inputs and bad, or declines."""
+
+import contextlib
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rillet as tf
+from rillet._src.backends.cpu.routines import DeclinedError, Routine
+from rillet._src.codecs import protos
+from rillet._src.core.context import Context, using
+from rillet._src.core.kernels import run_checked
+from rillet._src.core.tensor import EagerTensor
+from rillet._src.ops import catalog
+from rillet._src.runtime import native_kernels
+
+
+class Both(Context):
+    """Runs each op both ways, and notes those that ran natively."""
+
+    eager = True
+
+    def __init__(self):
+        self.native = set()
+
+    def execute(self, op, inputs, attrs, name):
+        if op.composite:
+            return op.expand(inputs, attrs)
+        arrays, got = [x.array for x in inputs], None
+
+        def choose(*_):
+            return native_kernels.runner(op, attrs, lambda arrays: None)
+
+        if native_kernels.covers(op, attrs):
+            got = run_checked(op, attrs, arrays, choose)
+        try:
+            wanted = run_checked(op, attrs, arrays)
+        except tf.errors.OpError:
+            # As in TensorFlow, damage inside an unused feature may go unseen.
+            assert got is None or op.name.startswith("Parse")
+            raise
+        for mine, theirs in zip(got, wanted, strict=True) if got else ():
+            self.native.add(op.name)
+            if op.name in native_kernels.ROUND_DIFFERENTLY:
+                np.testing.assert_allclose(mine, theirs, 1e-5, 1e-5, strict=True)
+            else:
+                np.testing.assert_array_equal(mine, theirs, strict=True)
+        return list(map(EagerTensor, wanted, attrs.output_dtypes))
+
+
+class Draw:
+    """Small inputs. One in a few is spoilt."""
+
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+        self.n, self.m = self.random.integers(0, 7, 2).tolist()
+        self.dtype = self.pick(np.float32, np.int32)
+
+    def pick(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def flag(self):
+        return self.pick(False, True)
+
+    def spoilt(self, array, *values):
+        if array.size and self.random.random() < 0.2:
+            array.flat[self.random.integers(array.size)] = self.pick(*values)
+        return np.asfortranarray(array) if array.ndim > 1 and self.flag() else array
+
+    def floats(self, *shape):
+        return self.spoilt((self.random.integers(-8, 8, shape) / 4).astype(np.float32), np.nan, np.inf, -0.0)
+
+    def numbers(self, *shape):
+        return self.floats(*shape) if self.dtype is np.float32 else self.random.integers(-3, 3, shape, np.int32)
+
+    def ids(self, *shape, ordered=False, largest=2**31 - 1):
+        ids = self.random.integers(0, max(self.m, 1), shape, np.int32)
+        return self.spoilt(np.sort(ids) if ordered else ids, -1, self.m, largest, -(2**31))
+
+    def pairs(self):
+        return self.spoilt(np.argwhere(self.random.random((self.n, self.m)) < 0.3).copy(), -1, 0, 7, 2**20, -(2**63))
+
+    def texts(self, *shape, longest=4):
+        lengths = self.random.integers(0, longest, shape)
+        texts = [self.random.choice(list(b"ab ,\0\xff"), n).astype(np.uint8).tobytes() for n in lengths.flat]
+        return tf.constant(np.array(texts, object).reshape(shape), tf.string)
+
+    def sparse(self):
+        pairs = self.pairs()
+        return pairs, self.texts(len(pairs)) if self.flag() else self.numbers(len(pairs)), np.array([self.n, self.m])
+
+
+def _with_default(op, d, **attrs):
+    pairs, values, shape = d.sparse()
+    default = "x" if values.dtype == tf.string else d.dtype(9)
+    return op(pairs, *((shape, values) if attrs else (values, shape)), default, **attrs)
+
+
+def _suppress(op, d, **attrs):
+    return op(d.floats(d.n * 3, 4), d.floats(d.n * 3), d.m, d.pick(0.0, 0.3, 2.0), d.pick(-np.inf, 0.0), **attrs)
+
+
+def _scan(op, d):
+    return op(d.numbers(d.n, d.m, d.pick(1, 3)), d.pick(0, 1, -1), exclusive=d.flag(), reverse=d.flag())
+
+
+def _ngrams(op, d):
+    splits = d.pick([0, d.n], [0, 0, d.n // 2, d.n], [0, 9, d.n], [1, d.n], [0, -1, d.n], [0])
+    options = {"left_pad": "", "right_pad": "", "pad_width": 0, "preserve_short_sequences": False}
+    widths = d.pick([2], [1, 3], [2**31 - 1])
+    return op(d.texts(d.n, longest=12), splits, separator=d.pick("", "--"), ngram_widths=widths, **options)
+
+
+CALLS = {
+    "Where": lambda op, d: op(d.numbers(*[d.n, d.m, 2][: d.pick(0, 1, 2, 3)])),
+    "Unique": lambda op, d: op(d.texts(d.n * 9) if d.flag() else d.numbers(d.n * 9)),
+    "TopKV2": lambda op, d: op(d.numbers(d.n, d.m * 3), d.pick(0, 1, 3, 9)),
+    "LowerBound UpperBound": lambda op, d: op(np.sort(d.numbers(d.n, d.m)), d.numbers(d.n, 5)),
+    "NonMaxSuppressionV4": lambda op, d: _suppress(op, d, pad_to_max_output_size=d.flag()),
+    "GatherNd": lambda op, d: op(d.pick(d.numbers, d.texts)(d.m, d.m, 2), d.ids(d.n, d.pick(0, 1, 2))),
+    "TensorScatterUpdate": lambda op, d: op(d.numbers(d.m, d.m, 2), d.ids(d.n, 2), d.numbers(d.n, 2)),
+    "SparseToDense": lambda op, d: _with_default(op, d, validate_indices=d.flag()),
+    "SparseFillEmptyRows": _with_default,
+    "Bincount DenseBincount": lambda op, d: op(d.ids(*d.pick([d.n], [d.n, 2])), 4, d.numbers(d.pick(0, d.n))),
+    "Cumsum Cumprod": _scan,
+    "SegmentSum": lambda op, d: op(d.numbers(d.n, 3), d.ids(d.n, ordered=True, largest=99)),
+    "SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN": lambda op, d: op(
+        d.floats(d.m, d.pick(0, 1, 19)), d.ids(d.n), d.ids(d.n, ordered=True, largest=99)
+    ),
+    "UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin": lambda op, d: op(
+        d.numbers(d.n, d.pick(0, 1, 19)), d.ids(d.n), d.m
+    ),
+    "Equal NotEqual": lambda op, d: op(*[d.texts(*d.pick([], [1], [d.n], [d.m, d.n]), longest=2) for _ in "xy"]),
+    "StringToHashBucketFast": lambda op, d: op(d.texts(30, longest=d.pick(9, 70, 300)), num_buckets=2**63 - 1),
+    "StringJoin": lambda op, d: op([d.texts(*d.pick([], [d.n]), longest=20) for _ in range(d.m + 1)], separator="-"),
+    "StringNGrams": _ngrams,
+    "StringSplit": lambda op, d: op(d.texts(d.n, longest=9), d.pick("", " ", ", "), skip_empty=d.flag()),
+    "StringSplitV2": lambda op, d: op(d.texts(d.n, longest=9), d.pick("", " ", "ab"), maxsplit=d.pick(-1, -1, 1)),
+}
+
+
+@pytest.mark.parametrize(("name", "call"), [(name, call) for names, call in CALLS.items() for name in names.split()])
+def test_agrees_with_numpy(name, call):
+    with using(both := Both()):
+        for seed in range(150):
+            with contextlib.suppress(tf.errors.InvalidArgumentError):
+                call(catalog.require(name), Draw(seed))
+    assert name in both.native
+
+
+def test_every_kernel_is_tried():
+    assert set(native_kernels.KERNELS) == {*" ".join(CALLS).split(), "ParseExample", "ParseExampleV2"}
+
+
+def _lists(kind, values):
+    return st.one_of(st.just({}), st.lists(values, max_size=4).map(lambda x: {kind: {"value": x}}))
+
+
+FEATURES = {
+    "s": _lists("bytes_list", st.binary(max_size=200)),
+    "a_long_name": _lists("float_list", st.floats(width=32, allow_nan=False)),
+    "i": _lists("int64_list", st.integers(-(2**63), 2**63 - 1)),
+    "s\0": _lists("int64_list", st.integers(0, 3)),
+}
+EXAMPLES = st.fixed_dictionaries({}, optional=FEATURES).map(
+    lambda features: protos.Example(features={"feature": features}).SerializeToString()
+)
+WANTED = {
+    "s": tf.io.VarLenFeature(tf.string),
+    "a_long_name": tf.io.FixedLenSequenceFeature([], tf.float32, allow_missing=True),
+    "i": tf.io.RaggedFeature(tf.int64),
+}
+
+
+@given(st.lists(EXAMPLES, min_size=1, max_size=4))
+def test_examples_are_what_protobuf_reads(examples):
+    with using(both := Both()):
+        tf.io.parse_example(examples, WANTED)
+        tf.raw_ops.ParseExample(
+            serialized=examples, names=tf.constant([], tf.string), sparse_keys=["i", "s"], dense_keys=[],
+            dense_defaults=[], sparse_types=[tf.int64, tf.string], dense_shapes=[],
+        )  # fmt: skip
+    assert both.native >= {"ParseExample", "ParseExampleV2"}
+
+
+@settings(max_examples=200)
+@given(EXAMPLES.filter(len), st.data())
+def test_damaged_examples_give_an_error_or_what_protobuf_reads(example, data):
+    damaged = bytearray(example)
+    damaged[data.draw(st.integers(0, len(example) - 1))] = data.draw(st.integers(0, 255))
+    with using(Both()), contextlib.suppress(tf.errors.InvalidArgumentError):
+        tf.io.parse_example([example, bytes(damaged)], WANTED)
+
+
+@Routine
+def _repeat(source, position, target):
+    target[:] = source[position]
+
+
+def test_routines_check_indices_and_count_references():
+    text = bytes(range(40))
+    source, target = np.array([text, None], object), np.empty(5, object)
+    before = sys.getrefcount(text)
+    for _ in range(2):
+        _repeat(source, 0, target)
+    assert sys.getrefcount(text) == before + 5
+    for position in -1, 1, 2:
+        with pytest.raises(DeclinedError):
+            _repeat(source, position, target)
