@@ -130,7 +130,7 @@ class _Cell:
 
     def set(self, value: Any) -> None:
         if isinstance(self.like, View | tuple):
-            assert getattr(value, "dtype", None) is getattr(self.like, "dtype", None) or value.dtype == self.like.dtype
+            assert str(getattr(value, "dtype", "")) == str(getattr(self.like, "dtype", ""))
             for part, item in zip(self.parts, self._split(value), strict=True):
                 part.set(item)
         else:
