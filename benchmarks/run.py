@@ -49,6 +49,7 @@ def seconds_per_call(function, budget):
     times = [batch(1)]
     if times[0] > budget:  # A long job is its own warm-up.
         return min(*times, batch(1))
+    batch(max(1, int(budget / 2 / max(times[0], 1e-5))))
     calls = max(1, int(budget / 20 / batch(max(1, int(budget / 10 / max(times[0], 1e-5))))))
     times, deadline = [], time.perf_counter() + budget
     while len(times) < 3 or time.perf_counter() < deadline:

@@ -18,10 +18,14 @@ def layers(*widths):
     return [array for a, b in pairs for array in (normal(a, b, scale=a**-0.5), normal(b, scale=0.1))]
 
 
-def adam(library, weight, gradient, mean, variance, step):
-    mean, variance = mean + (gradient - mean) * 0.1, variance + (gradient * gradient - variance) * 0.001
+def adam(library, step):
     rate = 1e-3 * library.sqrt(1 - 0.999**step) / (1 - 0.9**step)
-    return weight - rate * mean / (library.sqrt(variance) + 1e-7), mean, variance
+
+    def update(weight, gradient, mean, variance):
+        mean, variance = mean * 0.9 + gradient * 0.1, variance * 0.999 + gradient * gradient * 0.001
+        return weight - rate * mean / (library.sqrt(variance) + 1e-7), mean, variance
+
+    return update
 
 
 def tensorflow_library(tf, function=None):
@@ -33,13 +37,11 @@ def tensorflow_library(tf, function=None):
         def step(*batch):
             with tf.GradientTape() as tape:
                 value = loss(library, weights, *batch)
-            now = count.assign_add(1.0)
+            update = adam(library, count.assign_add(1.0))
             for weight, gradient, mean, variance in zip(
                 weights, tape.gradient(value, weights, unconnected_gradients="zero"), means, variances
             ):
-                for variable, new in zip(
-                    (weight, mean, variance), adam(library, weight, gradient, mean, variance, now)
-                ):
+                for variable, new in zip((weight, mean, variance), update(weight, gradient, mean, variance)):
                     variable.assign(new)
             return value
 
@@ -82,7 +84,7 @@ def jax_library(compiled):
         def step(state, *batch):
             weights, means, variances, count = state
             value, gradients = jax.value_and_grad(lambda weights: loss(library, weights, *batch))(weights)
-            new = [adam(library, *parts, count + 1) for parts in zip(weights, gradients, means, variances)]
+            new = map(adam(library, count + 1), weights, gradients, means, variances)
             return value, (*map(list, zip(*new)), count + 1)
 
         step = jax.jit(step, donate_argnums=0) if compiled else step

@@ -30,7 +30,10 @@ def test_the_bits_are_numpys(data, shapes):
     x, y = (data.draw(arrays.arrays("float32", shape)) for shape in shapes.input_shapes)
     wrappers = [tf.constant, tf.Variable, lambda array: tf.transpose(tf.constant(array.T))]
     a, b = data.draw(st.sampled_from(wrappers))(x), data.draw(st.sampled_from(wrappers))(y)
-    operate, number = data.draw(st.sampled_from(OPERATORS)), data.draw(st.floats(width=32))
+    operate, number = (
+        data.draw(st.sampled_from(OPERATORS)),
+        data.draw(st.floats(width=32) | st.integers(-(2**30), 2**30)),
+    )
     with np.errstate(all="ignore"):
         pairs = [
             (operate(a, b), operate(x, y)),

@@ -135,12 +135,14 @@ class GradientTape:
                 raise ValueError(f"There are {len(targets)} targets, but {len(seeds)} `output_gradients`.")
             seeds = [_seed(seed, tensor) for seed, tensor in zip(seeds, targets)]
         is_flat = type(sources) is list and _PLAIN_SOURCES.issuperset(map(type, sources))
-        if is_flat and not zero:
+        if is_flat:
             tensors, recording = [x if type(x) is EagerTensor else x.handle for x in sources], self._usable()
             if self._persistent or recording.roots != set(map(id, tensors)):
-                return self._backward_pass(targets, tensors)(seeds)
-            self._finish(recording)
-            return pull_back(recording, targets, seeds, tensors)  # All that it holds is needed.
+                found = self._backward_pass(targets, tensors)(seeds)
+            else:
+                self._finish(recording)
+                found = pull_back(recording, targets, seeds, tensors)  # All that it holds is needed.
+            return [zeros_like(x) if grad is None else grad for x, grad in zip(tensors, found)] if zero else found
         leaves = nest.flatten(sources)
         tensors = [
             tensor_of(getattr(leaf, "values", leaf) if isinstance(leaf, CompositeTensor) else leaf) for leaf in leaves

@@ -130,8 +130,8 @@ class Op:
         return groups[0] if groups else current.get().context.last_effect()
 
     def recorded(self, output: Tensor, *inputs: Tensor, **given: Any) -> Tensor:
-        """Shows the tapes in force a call that a fast path has computed."""
-        key = (inputs[0].dtype, inputs[-1].dtype, *given.items()) if len(inputs) == 2 else None
+        """Shows the tapes in force a call that a fast path has computed. Only a call of two inputs may give attributes."""
+        key = (inputs[0].dtype, inputs[1].dtype, *given.items()) if len(inputs) == 2 else (inputs[0].dtype,)
         attrs = self._bindings.get(key) or self.bind([tensor.dtype for tensor in inputs], given)
         for tape in current.get().tapes:
             tape.record(self, inputs, attrs, (output,))

@@ -1,7 +1,7 @@
 """`+ - * /` on small eager tensors as generated CPython methods, for programs that use them often.
 
-In Python, such an op is mostly overhead. These give the same bits as NumPy, since each is one rounded operation, and pass
-every call that is not of the plainest kind to the Python method.
+In Python, such an op is mostly overhead. These give the same bits as NumPy, since each is one rounded operation, and
+pass every call that is not of the plainest kind to the Python method.
 """
 
 from __future__ import annotations
@@ -33,12 +33,13 @@ _ARRAY_RANK, _ARRAY_DESCRIPTOR = ARRAY_DATA + 1, ARRAY_DATA + 5
 _NEW_FROM_DESCRIPTOR = 94  # Its place in NumPy's C API.
 _PYTHON_FUNCTIONS = [
     "PyContextVar_Get", "PyFloat_AsDouble", "PyObject_GetAttr", "PyObject_Vectorcall",
-    "PyType_GenericAlloc", "Py_DecRef", "Py_IncRef",
+    "PyType_GenericAlloc", "Py_DecRef", "Py_IncRef", "PyLong_AsLongLongAndOverflow",
 ]  # fmt: skip
 
 # The objects that the code needs. It finds their addresses in a table, so that it can be cached.
 _OBJECTS: dict[str, Any] = {
     "scope": current, "plain": PLAIN, "tensor": EagerTensor, "variable": Variable, "cell": Cell, "float": float,
+    "int": int,
     "array": np.ndarray, "false": False, "_cell": "_cell", "dtype": dtypes.float32, "descriptor": dtypes.float32.numpy,
     **dict.fromkeys(_NAMES),
 }  # fmt: skip
@@ -90,7 +91,11 @@ class _Method(Function):
         found, rank, size = self.load(array, "ptr"), self.variable(0), self.variable(1)
         data = self.variable(spread)
         with self.when(found.equals(0)):
-            self.unless(self.is_a(item, "float"))
+            with self.when(~self.is_a(item, "float")):
+                self.unless(self.is_a(item, "int"))
+                whole = self.call("PyLong_AsLongLongAndOverflow", "i64", item, size)
+                self.unless(self.get(size, 0, "i32").equals(0) & self.compare("ult", whole + 2**24, 2**25))
+                self.store(size, 1)
             self.store(spread, self.splat(self.call("PyFloat_AsDouble", "double", item).to("fptrunc", "float"), lanes))
         with self.when(found.differs(0)):
             self.unless(self.is_a(found, "array"))
