@@ -175,3 +175,20 @@ def test_importing_loads_no_heavy_dependency():
         "import sys, rillet; print(*{'llvmlite', 'google.protobuf', 'ml_dtypes', 'fsspec', 'scipy'} & set(sys.modules))"
     )
     assert run_script(script) == []
+
+
+def test_a_late_failure_among_blocks_of_rows_leaves_variables_unchanged():
+    table, calls, total = tf.constant(floats(50, 64)), tf.Variable(0), tf.Variable(tf.zeros([20000, 64]))
+
+    @tf.function
+    def accumulate(rows):
+        total.assign_add(tf.nn.softmax(tf.gather(table, rows)))
+        calls.assign_add(1)
+
+    rows = np.zeros(20000, np.int32)
+    accumulate(rows)
+    before, rows[-1] = total.numpy(), 50
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        accumulate(rows)
+    assert calls.numpy() == 1
+    np.testing.assert_array_equal(total.numpy(), before)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from rillet._src.compiler import values
@@ -10,6 +11,8 @@ from rillet._src.compiler.fusion import Fusion, Group, Place, Write, unreshaped
 from rillet._src.compiler.kernels import TOTAL, Buffer, Expr, Kernel, Loop, Reduction, Region, Store, copy_kernel, load
 from rillet._src.compiler.symbols import Atom, Index, Integer, atoms_in, divide_terms, loop_index, terms_of, text_of
 from rillet._src.compiler.values import Assembled, Computed, Contracted, Flow, Reduced, Value, View, is_number
+
+_MOST_UNROLLED, _LARGEST_UNROLLED = 3, 160
 
 
 def schedule(main: Region, results: Sequence[tuple[Value, Buffer]], checks: Sequence[Value]) -> None:
@@ -72,33 +75,51 @@ def _add_kernel(fusion: Fusion, group: Group, writes: Sequence[tuple[Write, Plac
     total, last = group.reduction, group.writes[-1]
     if last.value.is_empty:
         return
-    shape = (total or last.value).shape
-    splits = [[size] for size in shape]
-    computing = [write.value for write in group.writes if write.value is write.owner and not write.piece]
+    splits = [[size] for size in (total or last.value).shape]
     while True:
         loops, index, axes = _loops("i", splits)
-        read, stores = _reader(fusion, computing, total, loops), []
+        kernel = _kernel(fusion, group, writes, loops, [index])
+        if isinstance(total, Contracted) or not _split_a_loop(kernel, splits, axes):
+            break
+    # A pair of points that differ in a sign or a tap share most of their loads, so they are computed together.
+    chosen = frozenset().union(*(expr.loops for expr in kernel.expressions() if expr.op == "index"))
+    pairs = [loop for loop in loops[:-1] if is_number(loop.extent, 2) and loop.index in chosen][:_MOST_UNROLLED]
+    if pairs and not total and not group.is_scatter and group.size << len(pairs) <= _LARGEST_UNROLLED:
+        choices = itertools.product(*([(axes[loop.index], 0), (axes[loop.index], 1)] for loop in pairs))
+        indices = [_loops("i", splits, dict(choice))[1] for choice in choices]
+        kernel = _kernel(fusion, group, writes, [loop for loop in loops if loop not in pairs], indices)
+    if last.piece:
+        kernel.ordered = frozenset(atom for atom, (axis, _) in axes.items() if axis in last.piece.ordered)
+    kernel.merge_loops()
+    group.region.steps.append(kernel)
+
+
+def _kernel(
+    fusion: Fusion, group: Group, writes: Sequence[tuple[Write, Place]], loops: list[Loop], indices: Sequence[Index]
+) -> Kernel:
+    """The kernel that, at each point of `loops`, writes the elements at `indices`."""
+    total, last = group.reduction, group.writes[-1].value
+    shape = (total or last).shape
+    computing = [write.value for write in group.writes if write.value is write.owner and not write.piece]
+    read, kernel = (
+        _reader(fusion, computing, total, loops),
+        Kernel(loops, [], nodes=tuple(reversed(group.nodes or [last.node]))),
+    )
+    for index in indices:
         for value in computing:  # In order, so that the recursion stays shallow.
             read(value, values.reshape_index(index, shape, value.shape))
         for write, place in writes:
             element, piece = values.reshape_index(index, shape, write.value.shape), write.piece
             target = load(place.buffer, place.address(tuple(piece.place(element, read)) if piece else element))
-            stores.append(Store(target, read(write.value, element), bool(piece and piece.accumulate)))
-        kernel = Kernel(loops, stores, nodes=tuple(reversed(group.nodes or {last.value.node: None})))
-        if total:
-            inner, summed, _ = _loops("r", [[size] for size in total.extents])
+            kernel.stores.append(Store(target, read(write.value, element), bool(piece and piece.accumulate)))
+    if total:
+        inner, summed, _ = _loops("r", [[size] for size in total.extents])
         if isinstance(total, Reduced):
             kernel.reduction = Reduction(total.combine, inner, [read(total.inputs[0], index + summed)])
-        if isinstance(total, Contracted):
+        else:
             operands = [_operand(fusion, *pair, read) for pair in zip(total.inputs, total.indices(index, summed))]
             kernel.reduction = Reduction("AddV2", inner, operands)
-            break
-        if not _split_a_loop(kernel, splits, axes):
-            break
-    if last.piece:
-        kernel.ordered = frozenset(atom for atom, (axis, _) in axes.items() if axis in last.piece.ordered)
-    kernel.merge_loops()
-    group.region.steps.append(kernel)
+    return kernel
 
 
 def _operand(fusion: Fusion, value: Value, index: Index, read: values.Read) -> Expr:
@@ -112,13 +133,17 @@ def _operand(fusion: Fusion, value: Value, index: Index, read: values.Read) -> E
     return load(place.buffer, place.address(index))
 
 
-def _loops(prefix: str, splits: list[list[Integer]]) -> tuple[list[Loop], Index, dict[Atom, tuple[int, int]]]:
+def _loops(
+    prefix: str, splits: list[list[Integer]], fixed: Mapping[tuple[int, int], int] = {}
+) -> tuple[list[Loop], Index, dict[Atom, tuple[int, int]]]:
     """Loops for axes that are each split into factors, the index that they give, and each loop's axis and factor."""
     loops, index, axes = [], [], {}
     for axis, factors in enumerate(splits):
         position: Integer = 0
         for number, size in enumerate(factors):
-            if not is_number(size, 1):
+            if (axis, number) in fixed:
+                position = position * size + fixed[axis, number]
+            elif not is_number(size, 1):
                 loops.append(Loop(loop_index(f"{prefix}{axis}_{number}", size), size))
                 axes[loops[-1].index] = axis, number
                 position = position * size + loops[-1].index.poly

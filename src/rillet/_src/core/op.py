@@ -130,7 +130,7 @@ class Op:
         return groups[0] if groups else current.get().context.last_effect()
 
     def recorded(self, output: Tensor, *inputs: Tensor, **given: Any) -> Tensor:
-        """Shows the tapes in force a call that a fast path has computed. Only a call of two inputs may give attributes."""
+        """Shows the tapes in force a call that a fast path has computed. Only one of two inputs may give attributes."""
         key = (inputs[0].dtype, inputs[1].dtype, *given.items()) if len(inputs) == 2 else (inputs[0].dtype,)
         attrs = self._bindings.get(key) or self.bind([tensor.dtype for tensor in inputs], given)
         for tape in current.get().tapes:

@@ -136,7 +136,11 @@ class _Run:
             row.index in x.loops for x in expressions if x.op == "index"
         )
 
-    def add(self, kernels: Sequence[Kernel]) -> bool:
+    def take(self, fills: list[Kernel], kernel: Kernel) -> list[Kernel]:
+        """Adds a kernel, with the fills of its borders if it can. Returns what it did not add."""
+        return [] if self._add([*fills, kernel]) else fills if fills and self._add([kernel]) else [*fills, kernel]
+
+    def _add(self, kernels: Sequence[Kernel]) -> bool:
         if not all(map(self._has_rows, kernels)):
             return False
         rows = common_factor([kernel.loops[0].extent for kernel in kernels] + ([self.rows] if self.kernels else []))
@@ -177,43 +181,33 @@ class _Chainer:
         self.uses = Counter(memory.buffers_of(region.steps))
 
     def arrange(self, steps: Sequence[Step]) -> list[Step]:
+        """Steps that go to `result` while a run is open move ahead of it."""
         result: list[Step] = []
         run, fills = _Run(self.tilings), list[Kernel]()
-
-        def close() -> None:
-            nonlocal run
-            result.extend(self._chained(run))
-            run = _Run(self.tilings)
-
         for step in steps:
+            # A variable is written only once nothing can fail.
+            if isinstance(step, Control) or (_writes_variable(step) and memory.can_fail(run.kernels)):
+                result, run, fills = [*result, *fills, *self._chained(run)], _Run(self.tilings), []
             if isinstance(step, Control):
-                close()
                 for region in step.regions:
                     region.steps = self.arrange(region.steps)
-                result += [*fills, step]
-            elif len(_accesses(step)) == len(step.stores) == 1 and not run.depends(step):
+                result.append(step)
+                continue
+            follows = run.depends(step)
+            if len(_accesses(step)) == len(step.stores) == 1 and not follows:
                 fills.append(step)  # A border goes with the kernel that fills the inside.
                 continue
-            else:
-                written = {store.target.buffer.actual for store in step.stores}
-                own = [fill for fill in fills if fill.stores[0].target.buffer.actual in written]
-                result += [fill for fill in fills if fill not in own]
-                follows = run.depends(step)
-                if not (follows and run.add([*own, step])):
-                    if not (follows and own and run.add([step])):
-                        if run.kernels and not follows and not _is_substantial(step):
-                            result += [*own, step]
-                            own = []
-                        else:
-                            close()
-                            if run.add([*own, step]):
-                                own = []
-                            elif not run.add([step]):
-                                own.append(step)
-                    result += own
+            written = {store.target.buffer.actual for store in step.stores}
+            own = [fill for fill in fills if fill.stores[0].target.buffer.actual in written]
+            result += [fill for fill in fills if fill not in own]
             fills = []
-        close()
-        return result + fills
+            left = run.take(own, step) if follows else [*own, step]
+            if step in left and (follows or not run.kernels or _is_substantial(step)):
+                result += self._chained(run)
+                run = _Run(self.tilings)
+                left = run.take(own, step)
+            result += left
+        return [*result, *self._chained(run), *fills]
 
     def _chained(self, run: _Run) -> list[Step]:
         kernels, rows = run.kernels, run.rows
@@ -292,6 +286,10 @@ def _cost(kernel: Kernel, rows: Integer) -> Integer:
     loops = [*kernel.loops[1:], *(kernel.reduction.loops if kernel.reduction else ())]
     weight = 1 if kernel.reduction else len(kernel.expressions())
     return _per_row(kernel, rows) * product([loop.extent for loop in loops]) * weight // 16
+
+
+def _writes_variable(kernel: Kernel) -> bool:
+    return any(store.target.buffer.actual.kind == "state" for store in kernel.stores)
 
 
 def _is_substantial(kernel: Kernel) -> bool:

@@ -118,6 +118,8 @@ def convolve(pad: Callable[[Shape], Value], weights: Value, output: Shape) -> Va
             if axis == axes:
                 return read(products, (*tile[:at], chosen, *tile[at:], index[-1]))
             first, second, third = (along(axis + 1, chosen * 4 + odd[axis] + k) for k in range(3))
+            if type(odd[axis]) is int:
+                return apply("Sub" if odd[axis] else "AddV2", first, apply("AddV2", second, third))
             sign = convert(position(1 - 2 * odd[axis]), dtype)
             return apply("AddV2", first, apply("Mul", sign, apply("AddV2", second, third)))
 
