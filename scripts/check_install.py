@@ -37,9 +37,9 @@ def check(python, source, resolution, models, folder):
     environment = folder / "environment"
     programs = environment / ("Scripts" if os.name == "nt" else "bin")
     run("uv", "venv", "--python", python, environment, folder=folder)
-    install = "uv", "pip", "install", "--python", environment, "--only-binary", ":all:", "--no-binary", "rillet"
+    install = "uv", "pip", "install", "--python", environment, "--resolution", resolution
     # With `--only-binary`, the oldest release is the oldest that has a wheel for this Python.
-    run(*(install if source.startswith("git+") else install[:-2]), "--resolution", resolution, source, folder=folder)
+    run(*install, *(["--only-binary", ":all:"] if resolution == "lowest" else []), source, folder=folder)
     print(run(programs / "python", "-c", DESCRIBE, folder=folder), flush=True)
     size = sum(path.lstat().st_size for path in environment.rglob("*") if not path.is_dir()) / 1e6
     if size > LARGEST_MB:

@@ -1,11 +1,12 @@
 """Loads the public names of `rillet` on first use, which keeps `import rillet` quick."""
 
 import functools
-import importlib
 import importlib.util
 import pkgutil
 import sys
 from typing import Any, NoReturn
+
+from rillet._src.core.sharing import import_module
 
 KERAS_NAMES = ("keras", "initializers", "losses", "metrics", "optimizers")
 _V1_MESSAGES = (
@@ -24,7 +25,7 @@ def absent(module: str, name: str) -> NoReturn:
 
 def _public_module(path: str) -> Any:
     """Imports it, and lets all the public modules loaded so far explain the names that they lack."""
-    result = importlib.import_module(path)
+    result = import_module(path)
     for name, module in list(sys.modules.items()):
         if name.startswith("rillet.") and "._" not in name:
             vars(module).setdefault("__getattr__", functools.partial(absent, name))
@@ -34,13 +35,13 @@ def _public_module(path: str) -> Any:
 def public_name(name: str) -> Any:
     package = sys.modules["rillet"]
     if name in KERAS_NAMES or name == "install_as_tensorflow":
-        switch = importlib.import_module("rillet._src.dropin.switch")
+        switch = import_module("rillet._src.dropin.switch")
         return vars(package).setdefault(name, switch.keras_module(name) if name in KERAS_NAMES else vars(switch)[name])
     if not name.startswith("_"):
         if importlib.util.find_spec(f"rillet.{name}"):
             return _public_module(f"rillet.{name}")
         for area in "basics", "everything":  # A program that only feeds a loaded model needs just the first.
-            names = vars(importlib.import_module(f"rillet._api.{area}"))
+            names = vars(import_module(f"rillet._api.{area}"))
             if name in names:
                 return vars(package).setdefault(name, names[name])
     absent("rillet", name)
@@ -48,7 +49,7 @@ def public_name(name: str) -> Any:
 
 def public_names() -> list[str]:
     modules = [module.name for module in pkgutil.iter_modules(sys.modules["rillet"].__path__)]
-    names = modules + list(vars(importlib.import_module("rillet._api.everything")))
+    names = modules + list(vars(import_module("rillet._api.everything")))
     return sorted(name for name in names if not name.startswith("_"))
 
 
@@ -65,5 +66,5 @@ def v1_name(name: str) -> Any:
 
 def v1_names() -> list[str]:
     modules = [module.name for module in pkgutil.iter_modules(sys.modules["rillet.compat.v1"].__path__)]
-    own = [name for name in vars(importlib.import_module("rillet._api.v1")) if not name.startswith("_")]
+    own = [name for name in vars(import_module("rillet._api.v1")) if not name.startswith("_")]
     return sorted({*public_names(), *modules, *own, *_V1_MESSAGES})

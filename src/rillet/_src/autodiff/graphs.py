@@ -13,6 +13,7 @@ from rillet._src.autodiff.tape import UnconnectedGradients, tensor_of
 from rillet._src.autodiff.values import dense, zeros_like
 from rillet._src.core.context import current, using
 from rillet._src.core.conversion import convert_to_tensor
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.tensor import Tensor
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.nodes import Operation, SymbolicTensor
@@ -148,7 +149,7 @@ class _Path:
             return functools.partial(self._merge_gradient, node), inputs, None, outputs
         return node.definition, inputs, node.attrs, outputs
 
-    @functools.cached_property
+    @cached_property
     def _plan(self) -> Plan:
         """Tells which branch each tensor is in. A placeholder's default must not decide that."""
         graph = self._targets[0].graph

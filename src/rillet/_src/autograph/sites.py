@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from types import CodeType, FunctionType
 from typing import Any
 
 from rillet._src.autograph import syntax
 from rillet._src.autograph.liveness import Liveness
+from rillet._src.core.sharing import cached_property
 
 Closure = Any  # A lambda that is never called. It mentions variables, and so holds their cells.
 

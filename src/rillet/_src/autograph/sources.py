@@ -8,11 +8,12 @@ import linecache
 import os
 import warnings
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from types import CodeType
 from typing import Any
 
 from rillet._src.autograph.syntax import Definition
+from rillet._src.core.sharing import cached_property
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag | __future__.barry_as_FLUFL.compiler_flag
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from rillet._src import files
@@ -14,6 +13,7 @@ from rillet._src.codecs.checkpoints import checkpoint_exists
 from rillet._src.core import nest
 from rillet._src.core.dtypes import of_numpy, resource
 from rillet._src.core.errors import DataLossError
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.specs import Array, Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.graph.function import Function, trace

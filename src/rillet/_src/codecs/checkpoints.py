@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +20,7 @@ from rillet._src.core import dtypes
 from rillet._src.core.cell import aligned_empty
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import DataLossError, NotFoundError, UnimplementedError, invalid
+from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -110,7 +110,7 @@ class _Bundle(CheckpointReader):
     def __init__(self, prefix: str) -> None:
         super().__init__(prefix)
         self._shards: dict[str, Any] = {}
-        self._lock = threading.Lock()
+        self._lock = Lock()
         index = f"{prefix}.index"
         table = read_table(index)
         self._header = protos.parse(protos.BundleHeaderProto, table.pop(b"", b""), index)

@@ -5,23 +5,32 @@ They live in a private pool and use no generated code, so they work beside Tenso
 
 from __future__ import annotations
 
+import copyreg
 import functools
 from typing import Any
 
 from rillet._src.codecs.schema import SCHEMA
 from rillet._src.core.errors import DataLossError
+from rillet._src.core.sharing import importing
 
 _REF_OFFSET = 100
 
 
 def __getattr__(name: str) -> Any:
     if name[0].isupper():
-        from google.protobuf import message_factory
+        with importing:  # Classes from two pools would not mix.
+            from google.protobuf import message_factory
 
-        descriptor = _file().message_types_by_name.get(name)
-        if descriptor is not None:
-            return globals().setdefault(name, message_factory.GetMessageClass(descriptor))
+            descriptor = _file().message_types_by_name.get(name)
+            if descriptor is not None:
+                kind = message_factory.GetMessageClass(descriptor)
+                copyreg.pickle(kind, lambda message: (_unpickle, (name, message.SerializeToString())))
+                return globals().setdefault(name, kind)
     raise AttributeError(f"There is no message named {name!r}.")
+
+
+def _unpickle(name: str, data: bytes) -> Any:
+    return __getattr__(name).FromString(data)
 
 
 def parse(kind: Any, data: bytes, what: str) -> Any:

@@ -13,10 +13,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from rillet._src.core.sharing import cached_property
 
 Integer: TypeAlias = Any  # An `int` or a `Poly`.
 Index: TypeAlias = tuple[Integer, ...]

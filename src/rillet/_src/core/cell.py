@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import FailedPreconditionError
 from rillet._src.core.shapes import TensorShape
+from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array, Spec, dims_of
 
 CACHE_LINE = 64
@@ -35,7 +35,7 @@ class Cell:
         self.contents = Spec(dtype, dims_of(shape))
         self.name = name
         self.array: Any = None  # `None` until initialized.
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self._private = False
 
     def read(self) -> Array:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import builtins
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from rillet._src.core.sharing import cached_property
 
 _REF_OFFSET = 100
 _BY_KEY: dict[Any, DType] = {}

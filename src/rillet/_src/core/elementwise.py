@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import OpError
 from rillet._src.core.kernels import QUIET
 from rillet._src.core.op import Op
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.specs import Shape, Spec, broadcast
 from rillet._src.core.tensor import EagerTensor
 

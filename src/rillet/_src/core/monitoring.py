@@ -8,7 +8,6 @@ import math
 import operator
 import re
 import sys
-import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ from contextlib import contextmanager
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from rillet._src.core.extras import require
+from rillet._src.core.sharing import Lock
 
 _MOST_LABELS = 2
 _LARGEST = sys.float_info.max
@@ -26,7 +26,7 @@ _alive: dict[int, weakref.ref[Metric[Any]]] = {}
 
 class CounterCell:
     def __init__(self) -> None:
-        self._total, self._lock = 0, threading.Lock()
+        self._total, self._lock = 0, Lock()
 
     def increase_by(self, value: int) -> None:
         step = operator.index(value)
@@ -77,7 +77,7 @@ class ExponentialBuckets:
 
 class SamplerCell:
     def __init__(self, limits: tuple[float, ...]) -> None:
-        self._limits, self._counts, self._lock = limits, [0] * len(limits), threading.Lock()
+        self._limits, self._counts, self._lock = limits, [0] * len(limits), Lock()
         self._min, self._max, self._sum, self._sum_squares = _LARGEST, -_LARGEST, 0.0, 0.0
 
     def add(self, value: float) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, TypeVar
 
 from rillet._src.core import dtypes
@@ -14,6 +13,7 @@ from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import InvalidArgumentError, OpError
 from rillet._src.core.overloads import NotDenseError
 from rillet._src.core.shapes import TensorShape
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.signature import Attrs, Signature, regroup
 from rillet._src.core.specs import Spec, dims_of
 from rillet._src.core.tensor import Tensor

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 from rillet._src.core import dtypes
 from rillet._src.core.context import runtime
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.specs import UNKNOWN, Array, Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.type_specs import TensorSpec

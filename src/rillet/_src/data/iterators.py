@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from rillet._src.core import dtypes, nest
 from rillet._src.core.context import PLAIN, current
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.tensor import EagerTensor, Tensor, boxed
 from rillet._src.core.trackable import Trackable
 from rillet._src.core.type_specs import CompositeTensor, TensorSpec

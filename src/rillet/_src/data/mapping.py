@@ -6,12 +6,13 @@ import contextvars
 import os
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rillet._src.core.errors import OpError, invalid
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.specs import Array
 from rillet._src.data.blocks import Block, Element, row_bytes, stacked
 from rillet._src.data.calls import Call

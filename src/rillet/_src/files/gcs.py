@@ -22,6 +22,7 @@ import google_crc32c
 
 from rillet._src.core import errors
 from rillet._src.core.extras import require
+from rillet._src.core.sharing import cached_property
 from rillet._src.files.failures import failure, translated
 from rillet._src.files.interface import CHUNK, FileStatistics, spool
 from rillet._src.files.options import FilesystemOption
@@ -234,7 +235,7 @@ class _Download:
         self._store, self._path, self._block_size = store, path, block_size
         self._blocks: dict[int, bytes] = {}
 
-    @functools.cached_property
+    @cached_property
     def _version(self) -> dict[str, Any]:
         found = self._store._metadata(self._path) or self._store._no_file(self._path)
         if found.get("contentEncoding") == "gzip":

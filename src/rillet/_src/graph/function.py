@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from rillet._src.core import dtypes, nest
@@ -11,6 +11,7 @@ from rillet._src.core.context import current, execute, using
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.lifting import Trace, init_scope
 from rillet._src.core.op import Op
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import EagerTensor, Tensor

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import OpError
 from rillet._src.core.op import Op
 from rillet._src.core.shapes import TensorShape
+from rillet._src.core.sharing import Lock
 from rillet._src.core.signature import Attrs, regroup
 from rillet._src.core.specs import Spec, dims_of
 from rillet._src.graph.attribute_protos import decode, plain_value
@@ -35,7 +35,7 @@ _STATEFUL_TWINS = {
     calls.stateless_while: calls.stateful_while,
 }
 
-_decoding = threading.RLock()
+_decoding = Lock()
 
 
 class Namespace:

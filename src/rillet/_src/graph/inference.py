@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from functools import cached_property
 
 from rillet._src.core.context import Context, using
 from rillet._src.core.op import Op
 from rillet._src.core.shapes import NotStaticError
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array, ArraySpec, Spec
 from rillet._src.core.tensor import SpecTensor, Tensor

@@ -5,6 +5,7 @@ import pkgutil
 
 from rillet._src import ops
 from rillet._src.core.op import REGISTRY, Op
+from rillet._src.core.sharing import importing
 
 # Most models need only these.
 _COMMON = ["basic", "calls", "variables", "activations", "convolution", "pooling", "normalization"]
@@ -16,8 +17,8 @@ def _families() -> list[str]:
 
 
 def find(name: str) -> Op | None:
-    if name not in REGISTRY:
-        for family in _families():
+    with importing:  # An op is registered before it has its rules.
+        for family in () if name in REGISTRY else _families():
             importlib.import_module(f"{ops.__name__}.{family}")
             if name in REGISTRY:
                 break

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import INDICES
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import composite
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.specs import Shape, Size, Spec, merge_shapes, product, smaller
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import arithmetic, basic, creation, gathering, joining, logic, shaping

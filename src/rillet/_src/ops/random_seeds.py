@@ -6,7 +6,6 @@ import enum
 import operator
 import os
 import random
-import threading
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from rillet._src.core import dtypes, lifting, settings
 from rillet._src.core.context import current, executing_eagerly
 from rillet._src.core.errors import UnimplementedError, invalid
 from rillet._src.core.op import composite, kernel
+from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array, Shape, Spec
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import basic, casting, joining, philox, resources, variables
@@ -105,7 +105,7 @@ def _fresh_key_counter() -> tuple[Array, Array]:
 
 class _Stream:
     def __init__(self) -> None:
-        self.lock, self.position, self.restarts = threading.Lock(), 0, _Eager.restarts
+        self.lock, self.position, self.restarts = Lock(), 0, _Eager.restarts
 
     def reserve(self, blocks: int) -> int:
         with self.lock:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
+
+from rillet._src.core.sharing import Lock
 
 Resource = TypeVar("Resource")
 
@@ -19,7 +20,7 @@ class Resources:
 
     def __init__(self) -> None:
         self._containers: dict[str, dict[str, Any]] = {}
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def get(self, container: str, shared_name: str, create: Callable[[], Resource]) -> Resource:
         with self._lock:

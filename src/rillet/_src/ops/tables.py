@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,7 @@ from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import FailedPreconditionError, invalid
 from rillet._src.core.op import Op, kernel
 from rillet._src.core.shapes import TensorShape
+from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array, Shape, Spec
 from rillet._src.core.tensor import boxed
 from rillet._src.ops import hashing, resources, rows, string_numbers
@@ -33,7 +33,7 @@ class Table:
             raise invalid(f"values must be scalars or vectors of known size, but have shape {value_shape}.")
         self.key_dtype, self.value_dtype, self.value_shape = key_dtype, value_dtype, tuple(value_shape)
         self.contents = Spec(value_dtype, self.value_shape)
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self._clear()
 
     def _clear(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from rillet._src.core.context import PLAIN, current
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import InvalidArgumentError
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.specs import Array
 from rillet._src.core.tensor import EagerTensor, SpecTensor, Tensor
 from rillet._src.core.type_specs import CompositeTensor, DenseSpec, TypeSpec

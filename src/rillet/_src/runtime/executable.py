@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 from rillet._src.backends.cpu import timeline
@@ -15,6 +14,7 @@ from rillet._src.core.context import runtime, using
 from rillet._src.core.errors import ResourceExhaustedError
 from rillet._src.core.kernels import run_checked
 from rillet._src.core.shapes import TensorShape
+from rillet._src.core.sharing import Lock, cached_property
 from rillet._src.core.specs import Array
 from rillet._src.core.tensor import EagerTensor, boxed
 from rillet._src.graph.function import Function
@@ -23,6 +23,8 @@ from rillet._src.runtime.stages import Variants, variants_of
 
 _PLANS_KEPT = 256
 _BINDINGS_KEPT = 16
+
+_planning = Lock()
 
 
 def run_on_host(instructions: Sequence[Instruction], registers: Registers) -> None:
@@ -109,6 +111,11 @@ class _Runner:
         if found:
             return found
         stage, following, sizes = self.variants.find(registers)
+        with _planning:
+            return self._add_plan(stage, following, sizes, registers)
+
+    def _add_plan(self, stage: Stage, following: Variants, sizes: Any, registers: Registers) -> tuple[_Step, Any]:
+        """Keys grow longer with `watched`, so one that another thread made from the old registers finds nothing."""
         given, wanted = self.variants.segment.inputs, stage.requirements
         groups: Any = wanted.shapes, wanted.values, wanted.resources
         watched: Any = tuple(

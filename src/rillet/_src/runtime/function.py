@@ -6,7 +6,6 @@ import copy
 import functools
 import inspect
 import re
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 from rillet._src.autograph.conversion import call_converted
 from rillet._src.core import monitoring, nest, settings
 from rillet._src.core.context import current, using
+from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.type_specs import DenseSpec, TensorSpec, TypeSpec
@@ -96,7 +96,7 @@ class PolymorphicFunction(QuickCallable):
         self._traces: dict[Any, list[_Trace]] = {}
         self._counts = {"traces": 0}  # In a dict, since a copy of this object must share it.
         self._methods: dict[int, PolymorphicFunction] = {}
-        self._lock = threading.RLock()
+        self._lock = Lock()
         _FUNCTIONS.add(self)
 
     def __get__(self, instance: Any, owner: Any = None) -> PolymorphicFunction:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
 from rillet._src.core import settings
 from rillet._src.core.context import current, execute, runtime, using
 from rillet._src.core.errors import InternalError, NotFoundError, invalid
+from rillet._src.core.sharing import Lock
 from rillet._src.core.tensor import Tensor
 from rillet._src.graph.function import Function, plain_spec, trace
 from rillet._src.graph.nodes import Operation, SymbolicTensor
@@ -18,7 +18,7 @@ Pass: TypeAlias = Callable[[Function], Function | None]
 Rule: TypeAlias = Callable[[Operation, list[Tensor]], Sequence[Tensor] | None]
 
 _passes: list[Pass] = []
-_running = threading.RLock()
+_running = Lock()
 
 
 def register_graph_pass(graph_pass: Pass) -> Pass:

@@ -4,27 +4,25 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import os
-import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
 
 from rillet._src.backends.cpu import target
 from rillet._src.compiler import cache
 from rillet._src.compiler.fingerprints import Fingerprint
 from rillet._src.compiler.segments import Input, Instruction, Segment, Stage
 from rillet._src.core import monitoring
+from rillet._src.core.errors import InternalError
+from rillet._src.core.sharing import Lock, cached_property
 from rillet._src.core.specs import Array
 from rillet._src.graph.function import Function
 from rillet._src.ops import calls
 
 _VARIANTS_KEPT = 64
+_MOST_TRIES = 4
 
-_compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_compiling._at_fork_reinit)  # type: ignore[attr-defined]
+_compiling = Lock()
 
 
 def _count(source: str) -> None:
@@ -37,7 +35,7 @@ class Variants:
     def __init__(self, segment: Segment, key: str | None, fingerprint: Fingerprint) -> None:
         self.segment, self.key, self.fingerprint = segment, key, fingerprint
         self.stages: list[tuple[Stage, Variants]] = []
-        self._files = itertools.count()
+        self._files = 0  # How many on disk have been read or written.
 
     @cached_property
     def exact(self) -> Variants:
@@ -53,26 +51,38 @@ class Variants:
         with _compiling:
             if self.stages is not known:  # Another thread has compiled meanwhile, likely for the same call.
                 return self.find(registers)
-            while True:
-                stage, following = self._next(registers)
+            # Only another thread that initializes or reshapes a variable makes a new stage miss its own call.
+            for stage, following in itertools.chain(self._stored(), map(self._compiled, [registers] * _MOST_TRIES)):
                 self.stages = [(stage, following), *self.stages[:_VARIANTS_KEPT]]
                 if (sizes := stage.requirements.match(registers)) is not None:
                     return stage, following, sizes
+        raise InternalError.of("A function's compiled code does not suit the call that it was compiled for.")
 
-    def _next(self, registers: Mapping[int, Array]) -> tuple[Stage, Variants]:
-        """The next variant on disk, or after the last of those, a new one."""
-        name = self.key and f"{self.key}-{next(self._files)}"
-        data = cache.read(name) if name else None
-        if data is not None:
-            stage = self.fingerprint.load(data)
+    def _next_name(self) -> str | None:
+        """A start reads the variants on disk in order, so their number is bounded."""
+        return f"{self.key}-{self._files}" if self.key and self._files < _VARIANTS_KEPT else None
+
+    def _stored(self) -> Iterator[tuple[Stage, Variants]]:
+        while (name := self._next_name()) and (data := cache.read(name)) is not None:
+            try:
+                stage = self.fingerprint.load(data)
+            except Exception:  # Such as an op that only its writer had. The entry is replaced.
+                return
             _count("disk")
-        else:
-            with monitoring.compile_seconds.get_cell("graphdef").timing():
-                stage = _compile(self.segment, registers)
-            _count("compiled")
-            data = self.fingerprint.dump(stage) if name and cache.folder() else None
-            if name and data:
-                cache.write(name, data)
+            yield self._with_variants(stage, data)
+
+    def _compiled(self, registers: Mapping[int, Array]) -> tuple[Stage, Variants]:
+        with monitoring.compile_seconds.get_cell("graphdef").timing():
+            stage = _compile(self.segment, registers)
+        _count("compiled")
+        name = self._next_name()
+        data = self.fingerprint.dump(stage) if name and cache.folder() else None
+        if name and data:
+            cache.write(name, data)
+        return self._with_variants(stage, data)
+
+    def _with_variants(self, stage: Stage, data: bytes | None) -> tuple[Stage, Variants]:
+        self._files += 1
         key = data and hashlib.sha256(str(self.key).encode() + data).hexdigest()
         return stage, Variants(stage.rest, key or None, self.fingerprint)
 

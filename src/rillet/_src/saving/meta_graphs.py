@@ -96,7 +96,10 @@ def locate_assets(folder: ModelFolder, meta_graph: Any, namespace: Namespace) ->
     for asset in assets_of(meta_graph):
         node: Any = node_named(namespace, asset.tensor_info.name)
         value = tensors.to_proto(*to_array(folder.asset_path(asset.filename)))
-        attributes = {"dtype": {"type": dtypes.string.as_datatype_enum}, "value": {"tensor": value}}
+        attributes = {
+            "dtype": protos.AttrValue(type=dtypes.string.as_datatype_enum),
+            "value": protos.AttrValue(tensor=value),
+        }
         node.proto = protos.NodeDef(name=node.proto.name, op="Const", attr=attributes)
     namespace.graph.own_paths += folder.own_paths
 

@@ -6,7 +6,7 @@ import copy
 import inspect
 import re
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from rillet._src.codecs import protos, tensors
@@ -16,6 +16,7 @@ from rillet._src.core.cell import Cell
 from rillet._src.core.context import runtime, using
 from rillet._src.core.errors import DataLossError, UnimplementedError
 from rillet._src.core.shapes import TensorShape
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.trackable import DictWrapper, ListWrapper

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from rillet._src.codecs import tensors
@@ -11,6 +11,7 @@ from rillet._src.core import dtypes, nest
 from rillet._src.core.cell import Cell
 from rillet._src.core.errors import NotFoundError
 from rillet._src.core.shapes import TensorShape
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.tensor import Tensor
 from rillet._src.core.trackable import AutoTrackable
 from rillet._src.core.type_specs import CompositeTensor, TensorSpec, TypeSpec

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 import platform
-import threading
 import time
 import weakref
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from rillet._src.codecs import protos, records, tensors
 from rillet._src.core import dtypes
 from rillet._src.core.errors import FailedPreconditionError, invalid
 from rillet._src.core.op import kernel
+from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array
 from rillet._src.core.tensor import boxed
 
@@ -31,7 +31,7 @@ class EventFile:
         name = f"events.out.tfevents.{int(time.time())}.{platform.node()}.{os.getpid()}.{next(_numbers)}{suffix}"
         self._writer = records.TFRecordWriter(files.join(logdir, name))
         self._close = weakref.finalize(self, self._writer.close)  # Also when Python exits.
-        self._max_queue, self._seconds, self._lock = max_queue, seconds, threading.RLock()
+        self._max_queue, self._seconds, self._lock = max_queue, seconds, Lock()
         self._waiting, self._flushed = 0, time.monotonic()
         self.add(protos.Event(file_version="brain.Event:2"))
         self.flush()

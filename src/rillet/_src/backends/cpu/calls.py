@@ -16,6 +16,7 @@ from rillet._src.backends.cpu.entry import entry
 from rillet._src.backends.cpu.images import Image, Layout
 from rillet._src.compiler.segments import ENTROPY
 from rillet._src.core.cell import Cell, aligned_empty
+from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array
 
 _BYTES = np.dtype(np.uint8)
@@ -84,9 +85,16 @@ class Binding:
         self.state_shapes = [shapes[place.key] for place in main if place.kind == "state"]
         self.locks = [cell.lock for cell in sorted(self.state, key=id)]
         self.snapshot: _Snapshot | None = None
+        self._packing = Lock()
 
     def refresh(self) -> _Snapshot:
-        """Packs and folds the weights as they now are."""
+        """Packs and folds the weights as they now are: once, however many threads ask."""
+        with self._packing:
+            if self.snapshot and all(map(is_, map(_array_of, self.cells), self.snapshot.weights)):
+                return self.snapshot
+            return self._pack()
+
+    def _pack(self) -> _Snapshot:
         image, arrays, weights = self.image, dict(self._sources), []
         self.snapshot = None
         for number, (cell, shape) in self._weights.items():
@@ -118,6 +126,7 @@ def prepared_call(binding: Binding, sizes: Mapping[str, int]) -> Any:
     def run(*arrays: Array) -> list[Array]:
         snapshot = binding.snapshot
         if snapshot is None or (cells and not all(map(is_, map(_array_of, cells), snapshot[0]))):
+            del snapshot  # So that the old weights go before the new ones are packed.
             snapshot = binding.refresh()
         outputs = [_empty(*only)] if only else [_empty(*result) for result in results]
         if state:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from rillet._src.backends.cpu.target import Library
 from rillet._src.compiler.symbols import Formulas
 from rillet._src.core.cell import CACHE_LINE
 from rillet._src.core.dtypes import DType
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.specs import Array
 
 # Shorter calls keep the GIL: getting it back from a busy thread would take far longer than they do.

@@ -12,11 +12,9 @@ from llvmlite import binding as llvm
 
 from rillet._src.core import dtypes
 from rillet._src.core.dtypes import DType
+from rillet._src.core.sharing import hold_during_forks
 
-# A child that was forked in the middle of a compilation would wait for this lock for ever.
-if hasattr(os, "register_at_fork"):
-    _lock = llvm.ffi.lib._lock._lock
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)
+hold_during_forks(llvm.ffi.lib._lock._lock)  # Every call into LLVM holds it.
 
 
 class Target(NamedTuple):
