@@ -57,7 +57,7 @@ def main(python, audio=None):
     import tensorflow as tf
 
     def run(*arguments):
-        subprocess.run([python, "-m", "rillet", "exec", *arguments], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([python, "-m", "rillet", "exec", *arguments], check=True)
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

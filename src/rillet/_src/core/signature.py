@@ -111,7 +111,8 @@ class Signature:
             if isinstance(item, Tensor):
                 bound.setdefault(args[position].type_attr, item.dtype)
             elif holds_tensor(item):
-                flat[position] = convert_to_tensor(item)
+                wanted = args[position].dtype or bound.get(args[position].type_attr)  # Stacking a list also casts it.
+                flat[position] = convert_to_tensor(item, wanted if isinstance(item, list | tuple) else None)
                 bound.setdefault(args[position].type_attr, flat[position].dtype)
             else:
                 plain.append(position)
