@@ -77,3 +77,10 @@ def test_logging(caplog):
         tf.compat.v1.logging.set_verbosity(tf.compat.v1.logging.INFO)
         tf.compat.v1.logging.info("step %d", 3)
     assert caplog.messages == ["step 3"]
+
+
+def test_small_eager_ops_load_no_compiler():
+    run("""
+import sys, rillet as tf
+assert tf.add([1.0], [2.0]) == 3 and "llvmlite" not in sys.modules
+""")

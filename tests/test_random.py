@@ -135,3 +135,28 @@ def test_seeded_crops_are_tensorflows(tensorflow):
         return [[part.numpy().tolist() for part in crop] for crop in found]
 
     assert crops(rillet) == crops(tensorflow)
+
+
+def test_each_seeded_node_has_its_own_stream(tensorflow):
+    def program(tf):
+        tf.random.set_seed(5)
+        inner = tf.function(lambda: tf.random.uniform([2], seed=1))
+        either = tf.function(lambda flag: tf.cond(flag, inner, lambda: tf.random.normal([2])))
+        twice = tf.function(lambda: [tf.random.uniform([2], seed=1), tf.random.uniform([2], seed=1), inner(), inner()])
+        results = [twice(), twice(), inner(), tf.random.uniform([2], seed=1)]
+        results += [either(tf.constant(flag)) for flag in (True, False, True)]
+        tf.random.set_seed(5)
+        return list(map(tf.stack, [*results, twice()]))
+
+    assert_same(program, tensorflow)
+
+
+@pytest.mark.parametrize("seed", [1, None])
+def test_each_iterator_starts_its_streams_anew(seed, tensorflow):
+    def program(tf):
+        tf.random.set_seed(5)
+        first, second = (tf.data.Dataset.range(3).map(lambda _: tf.random.uniform([], seed=seed)) for _ in range(2))
+        passes = [first, first, first.repeat(2).prefetch(1), tf.data.Dataset.zip(first, second)]
+        return [tf.stack(tf.nest.flatten(list(each))) for each in passes]
+
+    assert_same(program, tensorflow)

@@ -30,8 +30,7 @@ def unchanged_by(body: Function) -> list[bool]:
 def writes(function: Function) -> bool:
     for node in function.nodes:
         if node.definition.stateful and node.type not in variables.READERS:
-            held = [f for value in node.attrs.values() for f in (value if type(value) is tuple else (value,))]
-            bodies = [f for f in held if isinstance(f, Function)]
+            bodies = node.bodies
             if any(map(writes, bodies)) if bodies else any(x.dtype is dtypes.resource for x in node.inputs):
                 return True
     return False

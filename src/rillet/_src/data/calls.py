@@ -15,8 +15,10 @@ from rillet._src.data import columns
 from rillet._src.data.blocks import SMALL, Block, Element, row_bytes, stacked
 from rillet._src.graph.folds import map_fn
 from rillet._src.graph.function import Function, plain_spec, trace
+from rillet._src.graph.seeded import has_seeded
+from rillet._src.ops import streams
 
-_UNNOTICED = {"Assert", "ReadFile", "_Dataset", "_FreshKeyCounter"}  # Nobody can tell when these ran.
+_UNNOTICED = {"Assert", "ReadFile", "_Dataset"}  # Nobody can tell when these ran.
 _REPEATABLE = {"Assert", "ReadVariableOp", "ResourceGather", "LookupTableFindV2"}  # Or how often these did.
 # NumPy does these as quickly as compiled code, and with the same results.
 _ONLY_MOVING = {"Const", "Placeholder", "Identity", "GatherV2", "Range", "Reshape", "ExpandDims", "Squeeze", "Slice"}
@@ -28,9 +30,7 @@ def _effects(function: Function) -> Iterator[str]:
     """The types of the stateful ops in a function, and in those that it calls."""
     for node in function.nodes:
         if node.definition.stateful:
-            held = [item for value in node.attrs.values() for item in (value if type(value) is tuple else [value])]
-            bodies = [item for item in held if isinstance(item, Function)]
-            yield from [name for body in bodies for name in _effects(body)] if bodies else [node.type]
+            yield from [name for body in node.bodies for name in _effects(body)] if node.bodies else [node.type]
 
 
 def _hold_nothing_noticed(arrays: Sequence[Array]) -> bool:
@@ -99,11 +99,15 @@ class Call:
         self.traced, self.function, self.captured = traced, traced.function, captured
         self.pure = traced.pure and _hold_nothing_noticed(captured)
         self.repeatable = traced.effects <= _REPEATABLE
+        self.seeded = has_seeded(self.function)
 
     def __call__(self, element: Element) -> list[Array]:
         arrays = [*element, *self.captured]
         if self.traced.is_interpreted:
             return columns.run_element(self.function, arrays)
+        if self.seeded:
+            own = streams.in_use().setdefault(self.traced, {})
+            return streams.run_with(own, runtime().call, self.function, arrays)
         return runtime().call(self.function, arrays)
 
     def takes_whole(self, block: Block) -> bool:

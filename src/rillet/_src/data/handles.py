@@ -19,7 +19,7 @@ from rillet._src.data import state
 from rillet._src.data.blocks import Block, Element
 from rillet._src.data.calls import Call, Traced
 from rillet._src.data.stream import Plan, Stream
-from rillet._src.ops import resources
+from rillet._src.ops import resources, streams
 from rillet._src.ops.variants import OptionalValue
 
 _QUICK = 2e-3  # Seconds. While reads take less, each asks for more elements than the last.
@@ -95,7 +95,8 @@ class Cursor:
 
     def start(self, plan: Plan | None) -> None:
         with self.lock:
-            self._stream = plan.open() if plan else None
+            self.random_streams: streams.Streams = {}
+            self._stream = streams.run_with(self.random_streams, plan.open) if plan else None
             self.elements: list[Element] = []  # The next is the last.
             self.ahead = 1
 
@@ -110,7 +111,7 @@ class Cursor:
             if not self.elements:
                 token, started = current.set(PLAIN), time.perf_counter()
                 try:
-                    block = self.stream.read(self.ahead)
+                    block = streams.run_with(self.random_streams, self.stream.read, self.ahead)
                 finally:
                     current.reset(token)
                 if block is None:

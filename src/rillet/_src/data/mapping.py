@@ -28,8 +28,7 @@ class Applying(Stream):
     def start(self, call: Call, workers: int = 1) -> None:
         self.call, self.most, self.costly, self.warm = call, 32, False, False
         # Seeded random numbers come in the order of the calls.
-        in_order = "_NextKeyCounter" in call.traced.effects
-        self.workers = 1 if in_order else (os.cpu_count() or 1) if workers == AUTOTUNE else workers
+        self.workers = 1 if call.seeded else (os.cpu_count() or 1) if workers == AUTOTUNE else workers
         self.outcomes: list[Any] = []  # The results or errors of parallel calls that came after an error.
 
     @cached_property

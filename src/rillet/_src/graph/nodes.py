@@ -105,6 +105,12 @@ class Operation:
         ]
 
     @property
+    def bodies(self) -> list[Any]:
+        """The functions among its attributes."""
+        held = [item for value in self.attrs.values() for item in (value if isinstance(value, tuple) else [value])]
+        return [item for item in held if hasattr(item, "captures")]
+
+    @property
     def type(self) -> str:
         return self.definition.name
 

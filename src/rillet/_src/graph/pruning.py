@@ -18,7 +18,6 @@ from rillet._src.core.context import execute, runtime, using
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import InvalidArgumentError, UnimplementedError, invalid
 from rillet._src.core.op import Op
-from rillet._src.core.shapes import NotStaticError
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import Tensor, boxed
@@ -33,7 +32,7 @@ from rillet._src.graph.steps import Guard, Kind, Loop, Plan, Source, Step, is_co
 from rillet._src.graph.support import require_supported
 from rillet._src.ops import catalog, variables
 from rillet._src.ops.references import ReferenceOp
-from rillet._src.ops.resources import ANONYMOUS, Resources, current_owner
+from rillet._src.ops.resources import ANONYMOUS, Resources
 
 # A graph leaves the order of most steps open. Writes come late, so that all that can see the old values does;
 # merges wait for each other, so that one conditional gives one `If`; and a fetched variable shows the run's writes.
@@ -288,14 +287,6 @@ class _Scope:
         op = node.definition
         if inputs and inputs[0].dtype is dtypes.resource and node.attrs.input_dtypes[0] is dtypes.string:
             return _on_resources(op, node.attrs, inputs)
-        if op.composite and op.stateful and node.attrs.get("seed2"):  # Nodes with equal seeds draw equal numbers.
-            token = current_owner.set(f" {node.name}")
-            try:
-                return op.expand(inputs, node.attrs)
-            except NotStaticError:
-                pass
-            finally:
-                current_owner.reset(token)
         copy = self.graph.add_node(op, inputs, _named(node), None, node.name)
         if op.holds_objects or op.name == "IdentityN":
             copy.annotate("_gradient_op_type", node.annotations.get("_gradient_op_type"))

@@ -14,10 +14,9 @@ from rillet._src.core import dtypes, lifting, settings
 from rillet._src.core.context import current, executing_eagerly
 from rillet._src.core.errors import UnimplementedError, invalid
 from rillet._src.core.op import composite, kernel
-from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array, Shape, Spec
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import basic, casting, joining, philox, resources, variables
+from rillet._src.ops import basic, casting, joining, philox, streams, variables
 
 _LARGEST_SEED = 2**31 - 1
 _DEFAULT_GLOBAL_SEED = 87654321
@@ -53,7 +52,6 @@ class _Eager:
 
     seed: int | None = None
     op_seeds = random.Random()
-    restarts = 0
 
 
 def set_seed(seed: int | None) -> None:
@@ -61,7 +59,7 @@ def set_seed(seed: int | None) -> None:
     seed = None if seed is None else operator.index(seed)
     if executing_eagerly():
         _Eager.seed, _Eager.op_seeds = seed, random.Random(seed)
-        _Eager.restarts += 1
+        streams.restart()
     else:
         current.get().context.seed = seed  # type: ignore[attr-defined]
 
@@ -103,29 +101,15 @@ def _fresh_key_counter() -> tuple[Array, Array]:
     return _key_and_counter(key, 0, high)
 
 
-class _Stream:
-    def __init__(self) -> None:
-        self.lock, self.position, self.restarts = Lock(), 0, _Eager.restarts
-
-    def reserve(self, blocks: int) -> int:
-        with self.lock:
-            start = self.position if self.restarts == _Eager.restarts else 0
-            self.position, self.restarts = start + blocks, _Eager.restarts
-            return start
-
-
 @kernel("_NextKeyCounter", "int64 -> key: uint64, counter: uint64", shape=lambda *_, **__: ([1], [2]), stateful=True)
 def _next_key_counter(count: Array, *, seed: int, seed2: int, user: str, stride: int) -> tuple[Array, Array]:
-    stream = resources.shared("_random_streams", f"{user} {seed} {seed2}", _Stream)
-    return _key_and_counter(seed, stream.reserve(int(count) * stride), seed2)
+    return _key_and_counter(seed, streams.reserve(f"{user} {seed} {seed2}", int(count) * stride), seed2)
 
 
 def next_key_counter(seed: int, seed2: int, user: str, count: Any, stride: int = philox.RESERVED) -> Any:
     """The start of a stateful op's next stretch of `count() * stride` blocks. Each `user` has its own stream."""
     if seed or seed2:
-        return _next_key_counter(
-            count(), seed=seed, seed2=seed2, user=user + resources.current_owner.get(), stride=stride
-        )
+        return _next_key_counter(count(), seed=seed, seed2=seed2, user=user + streams.current_node.get(), stride=stride)
     return _fresh_key_counter()
 
 

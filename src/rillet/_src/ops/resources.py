@@ -50,8 +50,6 @@ class Resources:
 
 
 current_resources: ContextVar[Resources] = ContextVar("resources", default=Resources())  # noqa: B039
-# The node of a session's graph whose body is being written out. It owns unnamed state, such as a stream.
-current_owner = ContextVar("owner", default="")
 
 
 def shared(container: str, shared_name: str, create: Callable[[], Resource]) -> Resource:

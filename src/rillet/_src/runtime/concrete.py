@@ -20,9 +20,9 @@ from rillet._src.core.tensor import EagerTensor, SpecTensor, Tensor
 from rillet._src.core.type_specs import CompositeTensor, DenseSpec, TypeSpec
 from rillet._src.graph.function import Function, fill_outputs
 from rillet._src.ops.variable import Variable, VariableSpec, variables_of
-from rillet._src.runtime.executable import Executable
 from rillet._src.runtime.passes import after_passes
 from rillet._src.runtime.quick import QuickCallable
+from rillet._src.runtime.runnable import Runnable, runnable
 from rillet._src.runtime.trace_types import Constant
 
 _OMITTED: Any = object()
@@ -192,9 +192,9 @@ class ConcreteFunction(QuickCallable):
         return self._nested(call(function, everything))
 
     @cached_property
-    def _executable(self) -> Executable:
+    def _executable(self) -> Runnable:
         function: Any = after_passes(self.function)
-        return Executable(function.without_captures, [x.array for x in function.captures], self._polymorphic)
+        return runnable(function.without_captures, [x.array for x in function.captures], self._polymorphic)
 
     @cached_property
     def _dtypes(self) -> list[DType]:

@@ -48,9 +48,9 @@ class EagerContext(Runtime):
     def call(self, body: Any, arrays: Sequence[Array]) -> list[Array]:
         executable = body.derived.get("executable")
         if executable is None:
-            from rillet._src.runtime.executable import Executable
+            from rillet._src.runtime.runnable import runnable
 
-            executable = body.derived["executable"] = Executable(body.without_captures, polymorphic=True)
+            executable = body.derived["executable"] = runnable(body.without_captures, polymorphic=True)
         return executable(arrays)
 
     def device_scope(self, name: str | None) -> AbstractContextManager[None]:

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 from rillet._src.core.context import current, runtime, using
 from rillet._src.core.errors import InvalidArgumentError
 from rillet._src.core.specs import Array
 from rillet._src.graph.function import Function
 from rillet._src.runtime.eager import EagerContext
-from rillet._src.runtime.executable import Executable
-
-
-class Runnable(Protocol):
-    def __call__(self, arrays: Sequence[Array], borrowed: bool = False) -> list[Array]: ...
+from rillet._src.runtime.runnable import Runnable, runnable
 
 
 def _on_xla(function: Function, bound: Sequence[Array]) -> Runnable:
@@ -26,7 +22,7 @@ def _on_xla(function: Function, bound: Sequence[Array]) -> Runnable:
 
 DEFAULT_ENGINE = "graphdef"
 # Each takes a function, and the arrays that its last inputs always have.
-ENGINES: dict[str, Callable[[Function, Sequence[Array]], Runnable]] = {DEFAULT_ENGINE: Executable, "mlir": _on_xla}
+ENGINES: dict[str, Callable[[Function, Sequence[Array]], Runnable]] = {DEFAULT_ENGINE: runnable, "mlir": _on_xla}
 
 
 def engine_named(name: str) -> Callable[[Function, Sequence[Array]], Runnable]:

@@ -18,21 +18,26 @@ from rillet._src.graph.graph import Graph
 from rillet._src.graph.nodes import Operation, SymbolicTensor, default_session
 from rillet._src.graph.pruning import prune
 from rillet._src.graph.scopes import get_default_graph
+from rillet._src.graph.seeded import has_seeded
 from rillet._src.graph.steps import Plan
+from rillet._src.ops import streams
 from rillet._src.ops.resources import Resources, current_resources
-from rillet._src.runtime.executable import Executable
 from rillet._src.runtime.feeding import Feeds, Fetches, structure_key
+from rillet._src.runtime.runnable import runnable
 
 _CALLS_KEPT = 1024
 _open_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
 def _runner(function: Function, resources: Resources) -> Runner:
-    executable = Executable(function, [handle.array for handle in function.captures])  # type: ignore[attr-defined]
+    executable = runnable(function, [handle.array for handle in function.captures])  # type: ignore[attr-defined]
+    seeded = has_seeded(function)
 
     def run(arrays: Sequence[Array]) -> list[Array]:
-        token = current_resources.set(resources)  # For the ops that look one up as they run, such as seeded ones.
+        token = current_resources.set(resources)  # For the ops that look one up as they run, such as iterators.
         try:
+            if seeded:
+                return streams.run_with(resources.get("", "_random_streams", dict), executable, arrays, True)
             return executable(arrays, True)
         finally:
             current_resources.reset(token)

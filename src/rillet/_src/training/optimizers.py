@@ -10,8 +10,7 @@ from rillet._src.core.op import REGISTRY
 from rillet._src.core.tensor import Tensor
 from rillet._src.graph import building
 from rillet._src.graph.scopes import control_dependencies, group
-from rillet._src.ops import casting, segments, shaping
-from rillet._src.ops import training
+from rillet._src.ops import casting, segments, shaping, training
 from rillet._src.ops.variable import Variable
 from rillet._src.training import slots
 from rillet._src.training.optimizer import Optimizer
@@ -57,7 +56,9 @@ class _OpOptimizer(Optimizer):
         is_resource = isinstance(var, Variable)
         op = REGISTRY[f"{'Resource' * is_resource}{form}{self._rule}"]
         if is_resource and "indices" in inputs:
-            return group(training.update_distinct_rows(op, state, **self._hyperparameters(var), **inputs, **self._attributes))
+            return group(
+                training.update_distinct_rows(op, state, **self._hyperparameters(var), **inputs, **self._attributes)
+            )
         handles = [each.handle if is_resource else each._as_graph_element() for each in state]
         return op(*handles, **self._hyperparameters(var), **inputs, **self._attributes)
 

@@ -204,7 +204,9 @@ def get_variable(
             raise ValueError(f"`dtype` is {dtype!r}, but the initializer is {initializer!r}.")
         dtype = initializer.dtype.base_dtype
     given = initializer, regularizer, caching_device, partitioner, dtype, use_resource, constraint
-    arguments: dict[str, Any] = {key: getattr(scope, key) if value is None else value for key, value in zip(_DEFAULTS, given)}
+    arguments: dict[str, Any] = {
+        key: getattr(scope, key) if value is None else value for key, value in zip(_DEFAULTS, given)
+    }
     arguments |= {"name": scope.within(name), "shape": shape, "reuse": scope.reuse, "collections": collections}
     arguments |= {"validate_shape": validate_shape, "synchronization": synchronization, "aggregation": aggregation}
     arguments["trainable"] = getattr(synchronization, "name", "") != "ON_READ" if trainable is None else trainable

@@ -1,0 +1,24 @@
+"""Makes functions ready to call. The compiler, and with it LLVM, is loaded when the first one is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Protocol
+
+from rillet._src.core.specs import Array
+from rillet._src.graph.function import Function
+from rillet._src.graph.seeded import has_seeded, with_own_streams
+from rillet._src.ops.streams import run_unless_owned
+
+
+class Runnable(Protocol):
+    def __call__(self, arrays: Sequence[Array], borrowed: bool = False, /) -> list[Array]: ...
+
+
+def runnable(function: Function, bound: Sequence[Array] = (), polymorphic: bool = False) -> Runnable:
+    """An `Executable`, together with the streams of its seeded random ops."""
+    from rillet._src.runtime.executable import Executable
+
+    executable = Executable(with_own_streams(function), bound, polymorphic)
+    return partial(run_unless_owned, {}, executable) if has_seeded(function) else executable
