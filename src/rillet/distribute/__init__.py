@@ -1,5 +1,7 @@
 """Strategies, which run one computation on several replicas."""
 
+from rillet._src.distribute.inputs import DistributedDataset, DistributedIterator
+from rillet._src.distribute.mirrored import MirroredStrategy, OneDeviceStrategy
 from rillet._src.distribute.strategy import (
     MultiWorkerMirroredStrategy,
     ReplicaContext,
@@ -12,8 +14,6 @@ from rillet._src.distribute.strategy import (
     in_cross_replica_context,
 )
 from rillet._src.distribute.values import (
-    DistributedDataset,
-    DistributedIterator,
     DistributedValues,
     InputContext,
     ReduceOp,

@@ -1,22 +1,26 @@
 """The default strategy, with one replica, and the scopes that say which strategy and replica are in force.
 
-`Strategy`, `StrategyExtended` and `ReplicaContext` are whole for one replica. A strategy with more overrides
-`call_for_each_replica`, `update` and `worker_devices` of the second, and the methods that distribute datasets.
+`Strategy`, `StrategyExtended` and `ReplicaContext` are whole for one replica. `mirrored` extends them to more.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from rillet._src.core import nest
+from rillet._src.core import nest, replicas
+from rillet._src.core.context import current
+from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.tensor import CPU, Tensor
-from rillet._src.distribute.values import DistributedValues, InputContext, ReduceOp, ValueContext
-from rillet._src.ops import arithmetic, basic, joining, reductions
+from rillet._src.distribute.values import DistributedValues, InputContext, PerReplica, ReduceOp, ValueContext
+from rillet._src.ops import basic, creation, gathering, joining, reductions, shaping
+from rillet._src.ops.indexed_slices import IndexedSlices
 
 Keywords = Mapping[str, Any] | None
+_serials = itertools.count()
 
 
 def _parts(value: Any) -> Sequence[Any]:
@@ -26,8 +30,15 @@ def _parts(value: Any) -> Sequence[Any]:
 class StrategyExtended:
     """The part of a strategy that optimizers and other libraries use."""
 
+    worker_count, worker_index = 1, 0  # Each worker is a process, with as many replicas as any other.
+
     def __init__(self, container_strategy: Strategy) -> None:
-        self.strategy = container_strategy
+        self.strategy, self.serial = container_strategy, next(_serials)
+
+    @property
+    def first_replica(self) -> int:
+        """The id of this worker's first replica."""
+        return self.worker_index * len(self.worker_devices)
 
     @property
     def worker_devices(self) -> tuple[str, ...]:
@@ -50,14 +61,14 @@ class StrategyExtended:
         return result if group else nest.map_structure(_parts, result)
 
     def reduce_to(self, reduce_op: Any, value: Any, destinations: Any, options: Any = None) -> Any:
-        parts, op = _parts(value), ReduceOp(reduce_op)
-        if len(parts) == 1:
-            return parts[0]
-        total = arithmetic.add_n(parts)
-        return total if op is ReduceOp.SUM else total / len(parts)
+        ReduceOp(reduce_op)
+        return _parts(value)[0]
 
     def batch_reduce_to(self, reduce_op: Any, value_destination_pairs: Any, options: Any = None) -> list[Any]:
         return [self.reduce_to(reduce_op, *pair) for pair in value_destination_pairs]
+
+    def gather_to(self, value: Any, axis: int) -> Tensor:
+        return joining.concat(list(_parts(value)), axis)
 
     def colocate_vars_with(self, colocate_with_variable: Any) -> AbstractContextManager[None]:
         return nullcontext()
@@ -66,13 +77,13 @@ class StrategyExtended:
         return basic.identity(v)
 
     def value_container(self, value: Any) -> Any:
-        return value
+        return value._distributed_container() if hasattr(value, "_distributed_container") else value
 
     def variable_created_in_scope(self, v: Any) -> bool:
         return getattr(v, "_distribute_strategy", None) in (None, self.strategy)
 
     def _in_multi_worker_mode(self) -> bool:
-        return False
+        return self.worker_count > 1
 
 
 class Strategy:
@@ -85,7 +96,7 @@ class Strategy:
 
     @property
     def num_replicas_in_sync(self) -> int:
-        return len(self.extended.worker_devices)
+        return len(self.extended.worker_devices) * self.extended.worker_count
 
     def scope(self) -> AbstractContextManager[Any]:
         """Makes this the strategy in force, outside of any replica."""
@@ -99,6 +110,8 @@ class Strategy:
         """Calls `fn` on each replica, with that replica's part of any distributed argument."""
         if not isinstance(args, list | tuple):
             raise ValueError(f"`args` must be a list or a tuple, but is {args!r}.")
+        if has_strategy() and get_replica_context() is not None:
+            raise RuntimeError("`strategy.run` cannot be called on a replica. Use `merge_call` to step out of it.")
         return self.extended.call_for_each_replica(fn, args, kwargs)
 
     def reduce(self, reduce_op: Any, value: Any, axis: Any) -> Any:
@@ -111,7 +124,7 @@ class Strategy:
 
     def gather(self, value: Any, axis: int) -> Any:
         """Joins the replicas' values along `axis`."""
-        return nest.map_structure(lambda leaf: joining.concat(list(_parts(leaf)), axis), value)
+        return nest.map_structure(lambda leaf: self.extended.gather_to(leaf, axis), value)
 
     def experimental_local_results(self, value: Any) -> tuple[Any, ...]:
         """The value on each replica."""
@@ -166,10 +179,41 @@ class ReplicaContext:
             return merge_fn(self.strategy, *args, **kwargs or {})
 
     def all_reduce(self, reduce_op: Any, value: Any, options: Any = None) -> Any:
-        return self.merge_call(lambda strategy, each: strategy.reduce(reduce_op, each, None), [value])
+        """The sum or mean of the replicas' values, for every replica."""
+        return self._combined(
+            value,
+            lambda parts: self.strategy.extended.reduce_to(reduce_op, parts, None),
+            lambda own, grad: self.all_reduce(reduce_op, grad),
+        )
 
     def all_gather(self, value: Any, axis: int, options: Any = None) -> Any:
-        return self.merge_call(lambda strategy, each: strategy.gather(each, axis), [value])
+        """The replicas' values joined along `axis`, for every replica."""
+
+        def gradient(own: Tensor, grad: Tensor) -> Tensor:
+            size = shaping.shape(own)[axis]
+            start = reductions.reduce_sum(self.all_gather(size[None], 0)[: self._replica])
+            return gathering.gather(self.all_reduce("SUM", grad), creation.range(start, start + size), axis=axis)
+
+        return self._combined(value, lambda parts: self.strategy.extended.gather_to(parts, axis), gradient)
+
+    def _combined(self, value: Any, combine: Callable[[Any], Any], gradient: Callable[[Any, Any], Any]) -> Any:
+        leaves = [x if isinstance(x, IndexedSlices) else convert_to_tensor(x) for x in nest.flatten(value)]
+        count = len(self.strategy.extended.worker_devices)
+        if self.num_replicas_in_sync == 1:
+            return nest.pack_sequence_as(value, list(map(combine, leaves)))
+
+        def merge(strategy: Strategy, *values: Any) -> list[Any]:
+            return [combine(x if isinstance(x, PerReplica) else PerReplica([x] * count)) for x in values]
+
+        results = nest.map_structure(basic.identity, self.merge_call(merge, leaves), expand_composites=True)
+        tape: Any
+        for tape in current.get().tapes:  # They have not seen the merge.
+            for own, result in zip(leaves, results):
+                if isinstance(own, Tensor) and isinstance(result, Tensor):
+                    tape.record(
+                        lambda grads, own=own: [gradient(own, convert_to_tensor(grads[0]))], [own], None, [result]
+                    )
+        return nest.pack_sequence_as(value, results)
 
 
 class _Mode(NamedTuple):
@@ -182,10 +226,14 @@ _mode: ContextVar[_Mode] = ContextVar("strategy", default=_DEFAULT)
 
 
 @contextmanager
-def in_force(strategy: Strategy, replica: ReplicaContext | None) -> Iterator[Strategy]:
+def in_force(strategy: Strategy, replica: ReplicaContext | None, copy: int | None = None) -> Iterator[Strategy]:
+    """In this block, a distributed variable stands for its copy number `copy`, or else for all."""
+    count, replica_id = strategy.num_replicas_in_sync, replica._replica if replica else None
+    here = replicas.Position(strategy.extended.serial, count, copy, replica_id) if count > 1 else None
     token = _mode.set(_Mode(strategy, replica))
     try:
-        yield strategy
+        with replicas.at(here):
+            yield strategy
     finally:
         _mode.reset(token)
 

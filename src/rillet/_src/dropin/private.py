@@ -13,7 +13,7 @@ from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.type_specs import CompositeTensor
 from rillet._src.data.dataset import Dataset
 from rillet._src.distribute import strategy
-from rillet._src.distribute.values import DistributedDataset
+from rillet._src.distribute.inputs import DistributedDataset
 from rillet._src.dropin import adapters
 from rillet._src.graph.function import FuncGraph
 from rillet._src.ops import basic, logic

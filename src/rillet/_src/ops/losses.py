@@ -9,6 +9,7 @@ from rillet._src.core import dtypes
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import composite
+from rillet._src.core.replicas import replica_count
 from rillet._src.core.specs import broadcast, merge, normalize_axis
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import (
@@ -182,10 +183,10 @@ def log_poisson_loss(targets: Any, log_input: Any, compute_full_loss: bool = Fal
 
 
 def compute_average_loss(per_example_loss: Any, sample_weight: Any = None, global_batch_size: Any = None) -> Tensor:
-    """The weighted total of the losses, divided by the size of the batch."""
+    """The weighted total of the losses, divided by the size of the batch on all replicas together."""
     losses = convert_to_tensor(per_example_loss)
     if global_batch_size is None:
-        global_batch_size = shaping.shape(losses)[0]
+        global_batch_size = shaping.shape(losses)[0] * replica_count()
     size = convert_to_tensor(global_batch_size)
     known = basic.get_static_value(size)
     if not size.dtype.is_integer or size.shape.rank not in (0, None) or (known is not None and known < 0):
@@ -200,5 +201,6 @@ def compute_average_loss(per_example_loss: Any, sample_weight: Any = None, globa
 
 
 def scale_regularization_loss(regularization_loss: Any) -> Tensor:
-    """The total of the losses, as the share of the one replica that there is."""
-    return reductions.reduce_sum(regularization_loss)
+    """The total of the losses, divided among the replicas."""
+    total = reductions.reduce_sum(regularization_loss)
+    return total if replica_count() == 1 else total / replica_count()

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rillet._src.autograph.conversion import call_converted
-from rillet._src.core import monitoring, nest, settings
+from rillet._src.core import monitoring, nest, replicas, settings
 from rillet._src.core.context import current, using
 from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Spec
@@ -180,7 +180,8 @@ class PolymorphicFunction(QuickCallable):
         handles = [value._handle if isinstance(value, Variable) else None for value in variables]
         identities = [id(variable if handle is None else handle) for variable, handle in zip(variables, handles)]
         aliases = tuple(i if handles[i] is None else identities.index(each) for i, each in enumerate(identities))
-        key = skeleton(arguments), tuple(each if isinstance(each, Constant) else None for each in types), aliases
+        constants = tuple(each if isinstance(each, Constant) else None for each in types)
+        key = skeleton(arguments), constants, aliases, replicas.position.get()
         with self._lock:
             family = self._traces.get(key, [])
             best = None
@@ -195,7 +196,7 @@ class PolymorphicFunction(QuickCallable):
                     best, _ = self._trace(bound, types, may_create=False)
                 if not family:
                     forget = forgetter(self, "_traces", key)
-                    for constant in filter(None, key[1]):
+                    for constant in filter(None, constants):
                         constant.when_gone(forget)
                 self._traces.setdefault(key, []).append(best)
         return best.concrete, values
@@ -239,7 +240,16 @@ class PolymorphicFunction(QuickCallable):
     def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
         if self.input_signature is not None:
             self.get_concrete_function()
-        return [trace.concrete for family in list(self._traces.values()) for trace in family]
+        traces = [(key[-1], trace.concrete) for key, family in list(self._traces.items()) for trace in family]
+        return list(dict.fromkeys(self._for_one_replica(*each) for each in traces))
+
+    def _for_one_replica(self, position: replicas.Position | None, concrete: ConcreteFunction) -> ConcreteFunction:
+        """A trace like `concrete` that uses only the first copy of each distributed variable."""
+        if position is None and not any(getattr(tensor, "_is_spare", False) for tensor in concrete.function.captures):
+            return concrete
+        args, kwargs = concrete.structured_input_signature
+        with replicas.at(replicas.SAVING):
+            return self.get_concrete_function(*args, **kwargs)
 
     def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
         return "\n\n".join(each.pretty_printed_signature(verbose) for each in self._list_all_concrete_functions())

@@ -221,6 +221,10 @@ class ParallelDevice(Device, Scoped):
         results = _run_together(lambda rank: self.components[rank].call(function, parts[rank]), len(parts))
         return self._join(function.name, results)
 
+    def run_each(self, job: Callable[[int], Any]) -> list[Any]:
+        """Calls `job(position)` for every component, each on a thread of its own, and gives the results."""
+        return _run_together(job, len(self.components))
+
     def _split(self, what: str, inputs: Sequence[Any]) -> list[list[Tensor]]:
         for position, tensor in enumerate(inputs):
             if not (self._holds(tensor) or self.share_inputs):

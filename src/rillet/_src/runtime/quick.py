@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rillet._src.core import nest
+from rillet._src.core import nest, replicas
 from rillet._src.core.context import PLAIN, current
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import resource
@@ -127,6 +127,8 @@ class QuickCallable(Trackable):
             concrete, values = self._resolve(args, kwargs)
             return concrete._call_flat(concrete._convert(values))
         given = _Fingerprint.of(args, kwargs)
+        if position := replicas.position.get():
+            given.key.append(position)
         sources = given.values + given.objects
         known = self._calls.get(tuple(given.key))
         if known is not None:  # Under a tape.

@@ -1,0 +1,62 @@
+"""Logical devices are fixed once a process has run an op, so the programs run in processes of their own."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import strategy_programs
+
+import rillet as tf
+
+
+@pytest.fixture(scope="module")
+def runs():
+    environment = os.environ | {"PYTHONPATH": str(Path(tf.__file__).parents[1]), "KERAS_BACKEND": "tensorflow"}
+    processes = [
+        subprocess.Popen([sys.executable, strategy_programs.__file__, name], env=environment, stdout=subprocess.PIPE)
+        for name in ("rillet", "tensorflow")
+    ]
+    return [json.loads(process.communicate()[0]) for process in processes]
+
+
+@pytest.mark.parametrize("mode", ["eager", "traced"])
+@pytest.mark.parametrize("name", strategy_programs.PROGRAMS)
+def test_results_follow_tensorflow(runs, name, mode):
+    found, expected = [results[f"{name} {mode}"] for results in runs]
+    tf.nest.assert_same_structure(found, expected)
+    assert tf.nest.flatten(found) == pytest.approx(tf.nest.flatten(expected), abs=1e-5)
+
+
+def test_a_device_is_named_once():
+    with pytest.raises(ValueError, match="each named once"):
+        tf.distribute.MirroredStrategy(["CPU:0", "CPU:0"])
+
+
+def test_a_dataset_must_be_batched():
+    with pytest.raises(ValueError, match="must be batched"):
+        tf.distribute.MirroredStrategy(["GPU:0", "GPU:1"]).experimental_distribute_dataset(tf.data.Dataset.range(4))
+
+
+def test_sparse_and_ragged_batches_are_split():
+    strategy = tf.distribute.MirroredStrategy(["GPU:0", "GPU:1"])
+    rows = tf.ragged.constant([[1, 2], [], [3]])
+    dataset = tf.data.Dataset.from_tensors({"ragged": rows, "sparse": rows.to_sparse()})
+    [batch] = strategy.experimental_distribute_dataset(dataset)
+    assert [part.to_list() for part in batch["ragged"].values] == [[[1, 2], []], [[3]]]
+    assert [tf.sparse.to_dense(part).numpy().tolist() for part in batch["sparse"].values] == [
+        [[1, 2], [0, 0]],
+        [[3, 0]],
+    ]
+
+
+def test_a_trace_is_not_shared_by_distributed_arguments():
+    strategy = tf.distribute.MirroredStrategy(["GPU:0", "GPU:1"])
+    with strategy.scope():
+        variables = [tf.Variable(1.0), tf.Variable(5.0)]
+    increase = tf.function(lambda variable: variable.assign_add(1.0))
+    for variable in variables:
+        increase(variable)
+    assert [[float(copy) for copy in variable.values] for variable in variables] == [[2, 2], [6, 6]]
