@@ -42,6 +42,13 @@ def test_accuracy(name, dtype):
         )
 
 
+@pytest.mark.parametrize(("dtype", "turns"), [("float32", 1e5), ("float64", 1e9)])
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_accuracy_near_zeros(name, dtype, turns):
+    x = (np.geomspace(1, turns, 50000).round() * (np.arctan(np.longdouble(1)) * 2)).astype(dtype)
+    assert ulps(compiled(getattr(tf, name), x), EXACT[name](x.astype(np.longdouble))) <= 6
+
+
 def test_power():
     special_values = np.array([*extremes(), 0.5, -0.5, 2, 3, -2, -3], np.float32)
     x, y = special_values[:, None], special_values[None, :]

@@ -15,7 +15,7 @@ from rillet._src.core.context import Context, using
 from rillet._src.core.kernels import run_checked
 from rillet._src.core.tensor import EagerTensor
 from rillet._src.ops import catalog
-from rillet._src.runtime import native_kernels
+from rillet._src.runtime import large_ops, native_kernels
 
 
 class Both(Context):
@@ -27,7 +27,7 @@ class Both(Context):
         self.native = set()
 
     def execute(self, op, inputs, attrs, name):
-        if op.composite:
+        if op.composite and op.name not in native_kernels.KERNELS:
             return op.expand(inputs, attrs)
         arrays, got = [x.array for x in inputs], None
 
@@ -37,7 +37,7 @@ class Both(Context):
         if native_kernels.covers(op, attrs):
             got = run_checked(op, attrs, arrays, choose)
         try:
-            wanted = run_checked(op, attrs, arrays)
+            wanted = large_ops.expanded(op, attrs, arrays) if op.composite else run_checked(op, attrs, arrays)
         except tf.errors.OpError:
             # As in TensorFlow, damage inside an unused feature may go unseen.
             assert got is None or op.name.startswith("Parse")
@@ -107,6 +107,12 @@ def _scan(op, d):
     return op(d.numbers(d.n, d.m, d.pick(1, 3)), d.pick(0, 1, -1), exclusive=d.flag(), reverse=d.flag())
 
 
+def _sparse_product(op, d):
+    pairs, flags = d.pairs(), {"adjoint_a": d.flag(), "adjoint_b": d.flag()}
+    b = d.numbers(d.n if flags["adjoint_a"] else d.m, 19)
+    return op(pairs, d.numbers(len(pairs)), [d.n, d.m], b.T if flags["adjoint_b"] else b, **flags)
+
+
 def _ngrams(op, d):
     splits = d.pick([0, d.n], [0, 0, d.n // 2, d.n], [0, 9, d.n], [1, d.n], [0, -1, d.n], [0])
     options = {"left_pad": "", "right_pad": "", "pad_width": 0, "preserve_short_sequences": False}
@@ -125,6 +131,13 @@ CALLS = {
     "SparseToDense": lambda op, d: _with_default(op, d, validate_indices=d.flag()),
     "SparseFillEmptyRows": _with_default,
     "Bincount DenseBincount": lambda op, d: op(d.ids(*d.pick([d.n], [d.n, 2])), 4, d.numbers(d.pick(0, d.n))),
+    "ScatterNd": lambda op, d: op(d.ids(d.n, 2), d.numbers(d.n, 3), [d.m, d.m, 3]),
+    "SparseTensorDenseMatMul": _sparse_product,
+    "_PhiloxBlocks": lambda op, d: op(np.arange(d.n * 9), d.spoilt(d.random.integers(-(2**63), 2**63 - 1, 3), -2)),
+    "StringToNumber": lambda op, d: op(
+        ["".join(d.random.choice(list("-.0123456789"), d.pick(0, 1, 3, 6, 11, 17)))],
+        d.pick(tf.float32, tf.float64, tf.int32),
+    ),
     "Cumsum Cumprod": _scan,
     "SegmentSum": lambda op, d: op(d.numbers(d.n, 3), d.ids(d.n, ordered=True, largest=99)),
     "SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN": lambda op, d: op(
@@ -193,6 +206,29 @@ def test_damaged_examples_give_an_error_or_what_protobuf_reads(example, data):
     damaged[data.draw(st.integers(0, len(example) - 1))] = data.draw(st.integers(0, 255))
     with using(Both()), contextlib.suppress(tf.errors.InvalidArgumentError):
         tf.io.parse_example([example, bytes(damaged)], WANTED)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        tf.image.rgb_to_hsv,
+        tf.image.hsv_to_rgb,
+        lambda x: tf.image.resize(x, [23, 7]),
+        lambda x: tf.image.resize(x, [23, 7], "nearest"),
+        lambda x: tf.one_hot(tf.cast(x * 9, tf.int32), 7),
+    ],
+)
+def test_repeating_an_eager_call_does_not_change_its_result(call):
+    x = np.random.default_rng(0).random((2, 9, 11, 3), np.float32)
+    assert len({call(x).numpy().tobytes() for _ in range(110)}) == 1
+
+
+def test_large_calls_are_shared_by_rows():
+    x = np.random.default_rng(0).integers(0, 99, (301, 1000)).astype(np.float32)
+    x[5, 3:9] = np.nan
+    np.testing.assert_array_equal(tf.argsort(x), x.argsort(kind="stable"))
+    np.testing.assert_allclose(tf.atan2(x, x[0]), np.arctan2(x, x[0]), 1e-6)
+    np.testing.assert_allclose(tf.signal.rfft(x), np.fft.rfft(x), 1e-5, 1e-2)
 
 
 @Routine

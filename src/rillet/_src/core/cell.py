@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
 
@@ -20,6 +21,15 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An array that starts on a cache line. Views of it refer to it, not to the memory under it."""
     memory = np.empty(int(np.prod(shape)) * dtype.itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory.data, -memory.ctypes.data % CACHE_LINE)
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Stops glibc from handing large results back to the system, which costs more than computing them again.
+
+    It keeps blocks up to the largest size that it has seen freed. This one is never touched.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 class Cell:

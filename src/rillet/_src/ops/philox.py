@@ -12,11 +12,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rillet._src.core import dtypes
+from rillet._src.core.context import runtime
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
-from rillet._src.core.op import Op
+from rillet._src.core.op import Op, kernel
 from rillet._src.core.specs import Array
-from rillet._src.core.tensor import Tensor
+from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.ops import catalog
 
 Word: TypeAlias = Any  # A Python int, a uint64 array or a `TensorWord`.
@@ -36,6 +37,18 @@ def block(key: Word, low: Word, high: Word) -> tuple[Word, ...]:
         a, b, c, d = (q >> 32) ^ b ^ first, q & WORD, (p >> 32) ^ d ^ second, p & WORD
         first, second = (first + 0x9E3779B9) & WORD, (second + 0xBB67AE85) & WORD
     return a, b, c, d
+
+
+@kernel("_PhiloxBlocks", "int64, int64 -> int64", differentiable=False)
+def _blocks(numbers: Array, start: Array) -> Any:
+    """The four words of each block, counted from a key and a counter. It is an op so that it can be native."""
+    return np.array(numbered_block(numbers.view(np.uint64), *start.view(np.uint64).tolist())).view(np.int64)
+
+
+def numbered_block(number: Word, key: Word, low: Word, high: Word) -> tuple[Word, ...]:
+    sum_low = number + low
+    carry = ((sum_low ^ low) & low) >> 63
+    return block(key, sum_low, carry + high)
 
 
 def scramble(first: Word, second: Word) -> tuple[Word, Word]:
@@ -108,12 +121,17 @@ class Draw:
         return getattr(np, name.lower())(*operands)
 
     def _words(self, numbers: Word) -> tuple[Word, ...]:
-        if type(numbers) is np.ndarray and len(numbers) == 1:  # Python's ints are ten times quicker for one block.
+        if type(numbers) is not np.ndarray:
+            return numbered_block(numbers, self.key, self.low, self.high)
+        if len(numbers) == 1:  # Python's ints are ten times quicker for one block.
             high, low = divmod((self._counter + int(numbers[0])) % 2**128, 2**64)
             return tuple(np.array(block(self.key, low, high), np.uint64)[:, None])
-        low = numbers + self.low
-        carry = ((low ^ self.low) & self.low) >> 63
-        return block(self.key, low, carry + self.high)
+        inputs = [
+            EagerTensor(np.asarray(x, np.uint64).view(np.int64), dtypes.int64)
+            for x in (numbers, (self.key, self.low, self.high))
+        ]
+        words: Any = runtime().execute(_blocks, inputs, _blocks.bind([dtypes.int64] * 2, {}), None)
+        return tuple(words[0].array.view(np.uint64))
 
     def _fractions(self, numbers: Word, dtype: DType) -> list[Any]:
         """The numbers in [0, 1) from each block: two of float64, or four of float32 with `dtype`'s precision."""

@@ -147,7 +147,19 @@ def _top_indices(input: Array, k: int) -> Array:
         if (np.count_nonzero(chosen, -1) == k).all():  # No tie for the last place.
             indices = (np.flatnonzero(chosen) % length).reshape(*keys.shape[:-1], k)
             return np.take_along_axis(indices, keys[chosen].reshape(indices.shape).argsort(kind="stable"), -1)
-    return keys.argsort(kind="stable")[..., :k]
+    return (_stable_order(keys) if keys.size > _SHORT * 16 else keys.argsort(kind="stable"))[..., :k]
+
+
+def _stable_order(keys: Array) -> Array:
+    """NumPy's unstable sorts use vector code, so two of them are quicker than its stable one."""
+    order, ordered = keys.argsort(), np.sort(keys)
+    differs = (ordered[..., 1:] != ordered[..., :-1]) & (ordered[..., :-1] == ordered[..., :-1])
+    if differs.all():
+        return order
+    bits = keys.shape[-1].bit_length()
+    order[..., 1:] += differs.cumsum(-1) << bits
+    order.sort()
+    return order & (1 << bits) - 1
 
 
 @kernel(

@@ -13,7 +13,7 @@ from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array, Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
-from rillet._src.runtime.large_ops import can_compile, choose_runner, compiled
+from rillet._src.runtime.large_ops import QUICKENED_COMPOSITES, can_compile, choose_runner, compiled
 
 
 class EagerContext(Runtime):
@@ -23,7 +23,7 @@ class EagerContext(Runtime):
             from rillet._src.runtime.placement import place
 
             return place(self, None, op, inputs, attrs)
-        if not op.composite:
+        if not op.composite or op.name in QUICKENED_COMPOSITES:
             return list(map(EagerTensor, run_checked(op, attrs, arrays, choose_runner), attrs.output_dtypes))
         for array in arrays:
             if array.size >= LARGE and can_compile(op, attrs):

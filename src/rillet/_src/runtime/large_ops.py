@@ -1,17 +1,21 @@
-"""Runs large eager ops as programs of one op, which are threaded and, for composites, fused."""
+"""Chooses how a single op runs. A large one is a program of one op, which is threaded and, for a composite, fused."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 from rillet._src.core import dtypes
-from rillet._src.core.context import execute
+from rillet._src.core.cell import keep_freed_memory
+from rillet._src.core.context import PLAIN, current, execute
 from rillet._src.core.elementwise import LARGE, Elementwise
 from rillet._src.core.kernels import Runner, reference_runner
 from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
-from rillet._src.core.specs import Spec, product
+from rillet._src.core.specs import Array, Spec, product
+from rillet._src.core.tensor import EagerTensor
 from rillet._src.runtime import native_kernels
 
 _NATIVE = frozenset([*dtypes.REALS, dtypes.bool_])
@@ -20,6 +24,10 @@ _MANY_PRODUCTS = 1 << 21  # NumPy's own matrix product is as quick below this.
 _MANY_TAPS = 1 << 15
 _MANY_ITEMS, _MANY_CALLS = 1 << 12, 100  # With fewer of both, a native kernel does not earn back its compilation.
 _STRING_COST = 16
+_BY_ROW = frozenset(["FFT", "IFFT", "RFFT", "IRFFT", "TopKV2", "LowerBound", "UpperBound"])
+# Long chains of exactly rounded steps. No result changes when a small call that is often repeated is compiled.
+_SAME_WHEN_COMPILED = frozenset(["RGBToHSV", "HSVToRGB", "ResizeBilinear", "ResizeNearestNeighbor", "OneHot"])
+QUICKENED_COMPOSITES = _SAME_WHEN_COMPILED | {"ScatterNd", "SparseTensorDenseMatMul"}
 
 
 def can_compile(op: Op, attrs: Attrs) -> bool:
@@ -38,8 +46,10 @@ def compiled(op: Op, attrs: Attrs) -> Runner:
 
 def _is_large(op: Op, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> bool:
     counts = [product(spec.dims) for spec in (*inputs, *outputs) if spec.dims is not None]
-    if isinstance(op, Elementwise) or op.name in _STREAMING:
+    if isinstance(op, Elementwise) or op.name in _STREAMING or op.name in _SAME_WHEN_COMPILED:
         return max(counts) >= LARGE
+    if op.name == "Transpose":  # NumPy's view is free, but slow to read unless the last axis stays.
+        return counts[0] >= LARGE and inputs[1].sizes()[-1] not in (-1, inputs[0].rank - 1)
     if op.name in ("MatMul", "BatchMatMulV2"):
         return product(counts) >= _MANY_PRODUCTS**2
     if "Conv" in op.name or "Pool" in op.name:
@@ -47,23 +57,58 @@ def _is_large(op: Op, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> bool:
     return False  # The others only move data, which NumPy does as well, often with a view.
 
 
+def expanded(op: Op, attrs: Attrs, arrays: Sequence[Array]) -> list[Array]:
+    """Runs a composite op by op. A tape records the composite, not its parts."""
+    token = current.set(PLAIN)
+    try:
+        outputs: Any = op.expand(list(map(EagerTensor, arrays, attrs.input_dtypes)), attrs)
+    finally:
+        current.reset(token)
+    return [tensor.array for tensor in outputs]
+
+
 def choose_runner(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Runner:
+    """For an eager call of a kernel, or of one of `QUICKENED_COMPOSITES`."""
     if can_compile(op, attrs) and _is_large(op, inputs, outputs):
         return compiled(op, attrs)
-    reference = reference_runner(op, attrs, inputs, outputs)
-    if not native_kernels.covers(op, attrs):
-        return reference
-    native, cost = (
-        native_kernels.runner(op, attrs, reference),
-        _STRING_COST if dtypes.string in attrs.input_dtypes else 1,
-    )
-    if op.name in native_kernels.ROUND_DIFFERENTLY or max(product(spec.shape) for spec in inputs) * cost >= _MANY_ITEMS:
-        return native
-    calls = attrs.runners.setdefault(choose_runner, itertools.count())
-    return lambda arrays: (native if next(calls) > _MANY_CALLS else reference)(arrays)
+    plain, work = _plain_runner(op, attrs, inputs, outputs), max([product(spec.shape) for spec in inputs], default=0)
+    if work >= _MANY_ITEMS:
+        keep_freed_memory()
+    if op.name in _SAME_WHEN_COMPILED and can_compile(op, attrs):
+        return _once_repeated(attrs, plain, lambda arrays: compiled(op, attrs)(arrays))
+    if native_kernels.covers(op, attrs):
+        native = native_kernels.runner(op, attrs, plain)
+        work *= _STRING_COST if dtypes.string in attrs.input_dtypes else 1
+        is_due = work >= _MANY_ITEMS or op.name in native_kernels.ROUND_DIFFERENTLY
+        plain = native if is_due else _once_repeated(attrs, plain, native)
+    return _shared(op, plain, inputs, outputs)
 
 
 def choose_for_stage(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Runner:
     """For an op between native stages, which is likely to run many times."""
-    reference = reference_runner(op, attrs, inputs, outputs)
-    return native_kernels.runner(op, attrs, reference) if native_kernels.covers(op, attrs) else reference
+    runner = _plain_runner(op, attrs, inputs, outputs)
+    if native_kernels.covers(op, attrs):
+        runner = native_kernels.runner(op, attrs, runner)
+    return _shared(op, runner, inputs, outputs)
+
+
+def _plain_runner(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Runner:
+    return partial(expanded, op, attrs) if op.composite else reference_runner(op, attrs, inputs, outputs)
+
+
+def _once_repeated(attrs: Attrs, first: Runner, later: Runner) -> Runner:
+    calls = attrs.runners.setdefault(_once_repeated, itertools.count())
+    return lambda arrays: (later if next(calls) > _MANY_CALLS else first)(arrays)
+
+
+def _shared(op: Op, runner: Runner, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Runner:
+    """Threads for the costly ops that treat each row alone."""
+    if op.name not in _BY_ROW and (not isinstance(op, Elementwise) or not _NATIVE.issuperset(x.dtype for x in inputs)):
+        return runner
+    shape = outputs[0].dims
+    if not shape or len(shape) <= (op.name in _BY_ROW) or product(shape) < LARGE:
+        return runner
+    from rillet._src.runtime.sharing import by_rows
+
+    divided = [spec.rank == len(shape) and spec.shape[0] == shape[0] for spec in inputs]
+    return by_rows(runner, divided, shape[0], product(shape) * 2 // LARGE)

@@ -15,7 +15,7 @@ import numpy as np
 from rillet._src.backends.cpu import machine, target
 from rillet._src.compiler import cache
 from rillet._src.core import cancellation, settings
-from rillet._src.core.cell import aligned_empty
+from rillet._src.core.cell import aligned_empty, keep_freed_memory
 
 MOST_THREADS = 256
 _FAST_CALL = 0x80
@@ -98,5 +98,6 @@ def as_builtin(library: target.Library, name: str, owner: Any) -> Any:
 @functools.cache
 def entry() -> Any:
     """`enter(table, addresses, arena, *arrays)`. As a builtin it costs 50 ns to call, and through ctypes 3,000."""
+    keep_freed_memory()
     keep_for_ever(cancellation.check)
     return as_builtin(fixed_library("machine", machine.generate, machine.PYTHON_FUNCTIONS), "enter", _pool)

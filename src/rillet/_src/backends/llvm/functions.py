@@ -151,6 +151,42 @@ def log1p(x: Val) -> Val:
     return u.equals(1.0).select(x, ((u > 0.0) & (u < math.inf)).select(corrected, log(u)))
 
 
+def _sine(x: Val, quarters: int) -> Val:
+    """The sine of `x` plus this many quarter turns. Only a vector with a huge element goes to the C library."""
+    b, form = x.builder, _FORMATS[x.kind]
+    limit, terms = (1e5, 5) if x.kind == "float" else (1e9, 8)
+    magic = 1.5 * 2**form.mantissa + quarters
+    shifted = fma(x, 2 / math.pi, magic)
+    r, turns = x, shifted.to("bitcast", form.integer)
+    for part in _quarter_turn(form.mantissa + 1):
+        r = b.intrinsic("fma", shifted - magic, -part, r)
+    square = r * r
+    odd, even = (
+        _polynomial(square, [(-1) ** k / math.factorial(2 * k + more) for k in range(1, terms + 1)]) for more in (1, 0)
+    )
+    near = (turns & 1).equals(0).select(fma(r * square, odd, r), fma(square, even, 1.0))
+    near = (turns & 2).equals(0).select(near, -near)
+    result, is_huge = b.stack(x.kind, max(x.lanes, 1)), magnitude(x) > limit
+    b.store(result, near if quarters else x.equals(0.0).select(x, near))
+    with b.when(b.any(is_huge)):
+        b.store(result, is_huge.select(b.intrinsic("cos" if quarters else "sin", x), b.load(result, x.kind, x.lanes)))
+    return b.load(result, x.kind, x.lanes)
+
+
+def _quarter_turn(bits: int) -> list[float]:
+    """pi / 2 as a sum of three numbers with this many bits each."""
+    exact = 0xC90FDAA22168C234C4C6628B80DC1CD129024E088A67CC74  # pi * 2**190
+    return [(exact >> (192 - n * bits)) % 2**bits / 2 ** (n * bits - 1) for n in (1, 2, 3)]
+
+
+def sin(x: Val) -> Val:
+    return _sine(x, 0)
+
+
+def cos(x: Val) -> Val:
+    return _sine(x, 1)
+
+
 def _erfc_of_magnitude(a: Val) -> Val:
     a = _at_most(a, 10.1)
     t, square = 2.0 / (a + 2.0), a * a

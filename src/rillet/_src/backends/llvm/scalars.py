@@ -123,7 +123,7 @@ _PLAIN: dict[str, Callable[..., Val]] = {
     "BitwiseAnd": operator.and_, "BitwiseOr": operator.or_, "BitwiseXor": operator.xor, "Invert": operator.invert,
     "Equal": Val.equals, "NotEqual": Val.differs, "SelectV2": Val.select,
     "Sqrt": _intrinsic("sqrt"), "Floor": _intrinsic("floor"), "Ceil": _intrinsic("ceil"), "Rint": _intrinsic("rint"),
-    "Sin": _intrinsic("sin"), "Cos": _intrinsic("cos"),
+    "Sin": functions.sin, "Cos": functions.cos,
     "Exp": functions.exp, "Expm1": functions.expm1, "Log": functions.log, "Log1p": functions.log1p,
     "Tanh": functions.tanh, "Sigmoid": functions.sigmoid, "Erf": functions.erf, "Erfc": functions.erfc,
     "Pow": functions.power,

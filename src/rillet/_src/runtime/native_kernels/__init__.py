@@ -29,6 +29,8 @@ KERNELS = {
     "TensorScatterUpdate": "scattering.scatter_update",
     "SparseToDense": "scattering.to_dense",
     "SparseFillEmptyRows": "scattering.fill_empty_rows",
+    "ScatterNd": "totals.scatter_nd",
+    "SparseTensorDenseMatMul": "totals.sparse_product",
     "Bincount": "totals.bincount",
     "DenseBincount": "totals.bincount",
     "Cumsum": "totals.cumsum",
@@ -47,6 +49,8 @@ KERNELS = {
     "StringNGrams": "strings.ngrams",
     "StringSplit": "strings.split_on_any",
     "StringSplitV2": "strings.split",
+    "StringToNumber": "strings.to_number",
+    "_PhiloxBlocks": "random.philox_blocks",
     "ParseExample": "examples.parse",
     "ParseExampleV2": "examples.parse_v2",
 }

@@ -12,7 +12,7 @@ from rillet._src.core.specs import Array
 
 
 @inlined
-def _place(indices: Array, entry: int, shape: Array) -> int:
+def flat_place(indices: Array, entry: int, shape: Array) -> int:
     depth, place = len(shape), 0
     for axis in range(depth):
         index = indices[entry * depth + axis]
@@ -32,13 +32,13 @@ def _copy_row(target: Array, to: int, source: Array, of: int, width: int) -> Non
 @Routine
 def _gather(source: Array, indices: Array, shape: Array, width: int, target: Array) -> None:
     for entry in range(len(indices) // len(shape)):
-        _copy_row(target, entry, source, _place(indices, entry, shape), width)
+        _copy_row(target, entry, source, flat_place(indices, entry, shape), width)
 
 
 @Routine
 def _scatter(source: Array, indices: Array, shape: Array, width: int, target: Array) -> None:
     for entry in range(len(indices) // len(shape)):
-        _copy_row(target, _place(indices, entry, shape), source, entry, width)
+        _copy_row(target, flat_place(indices, entry, shape), source, entry, width)
 
 
 def gather_nd(attrs: Attrs, params: Array, indices: Array) -> list[Array]:
@@ -60,7 +60,7 @@ def _spread(indices: Array, shape: Array, values: Array, default: Array, ordered
     dense[:] = default[0]
     before = -1
     for entry in range(len(indices) // len(shape)):
-        place = _place(indices, entry, shape)
+        place = flat_place(indices, entry, shape)
         assert place > before or not ordered
         dense[place], before = values[min(entry, len(values) - 1)], place
 

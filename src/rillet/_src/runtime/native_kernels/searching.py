@@ -124,7 +124,7 @@ def _bisect(ordered: Array, wanted: Array, rows: int, right: int, found: Array) 
             assert item == item
             while size > 1:
                 half = size >> 1
-                low += half if (row[low + half] < item) | (row[low + half] == item) & right else 0
+                low += half * ((row[low + half] < item) | (row[low + half] == item) & right)
                 size -= half
             found[position] = low + ((row[low] < item) | (row[low] == item) & right)
 

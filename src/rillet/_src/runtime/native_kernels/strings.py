@@ -190,3 +190,32 @@ def split(attrs: Attrs, texts: Array, sep: Array) -> list[Array]:
     if len(separator) > 1 or attrs["maxsplit"] >= 0:
         raise DeclinedError
     return _split(texts, separator, 0, 1) if separator else _split(texts, b" \t\n\r\v\f", 1, 0)
+
+
+@Routine
+def _read_decimals(texts: Array, numbers: Array) -> None:
+    """Up to 15 digits and their power of ten are exact in float64, so their quotient is rounded correctly."""
+    for position in range(len(texts)):
+        text, whole, digits, scale, has_point = texts[position], 0, 0, 1, False
+        is_negative = text[0] == ord("-")
+        for at in range(is_negative + 0, len(text)):
+            if numbers.dtype.kind == "f" and text[at] == ord(".") and not has_point:
+                has_point = True
+                continue
+            assert ord("0") <= text[at] <= ord("9")
+            whole, digits, scale = whole * 10 + text[at] - ord("0"), digits + 1, scale * 10 if has_point else 1
+        assert 0 < digits <= 15
+        if numbers.dtype.kind == "f":
+            numbers[position] = whole / scale * (-1 if is_negative else 1)
+        else:
+            whole = -whole if is_negative else whole
+            numbers[position] = whole
+            assert numbers[position] == whole
+
+
+def to_number(attrs: Attrs, texts: Array) -> list[Array]:
+    if attrs["out_type"].is_unsigned:
+        raise DeclinedError
+    numbers = np.empty(texts.shape, attrs["out_type"].numpy)
+    _read_decimals(texts, numbers)
+    return [numbers]

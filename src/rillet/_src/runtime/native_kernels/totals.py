@@ -13,6 +13,7 @@ from rillet._src.core.kernels import QUIET
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array
 from rillet._src.ops.reductions import LONG_SUM, WIDER
+from rillet._src.runtime.native_kernels.scattering import flat_place
 
 _ADD, _LARGER, _SMALLER = range(3)
 _EVERY_ROW = np.empty(0, np.int32)
@@ -134,16 +135,57 @@ def _combine_rows(data: Array, ids: Array, count: int, how: int, result: Array) 
             totals[column] = _combined(totals[column], row[column], how)
 
 
+def _zeros(shape: Any, dtype: np.dtype[Any], terms: int, rows: int) -> Array:
+    return np.zeros(shape, WIDER.get(dtype, dtype) if terms > max(rows, LONG_SUM) else dtype)
+
+
+def _narrowed(result: Array, dtype: np.dtype[Any]) -> list[Array]:
+    return [QUIET.copy().run(np.asarray, result, dtype)]
+
+
 def _unsorted(how: int, attrs: Attrs, data: Array, ids: Array, count: Array) -> list[Array]:
     shape, dtype = (count.item(), *data.shape[ids.ndim :]), attrs.output_dtypes[0]
     if how == _ADD:
-        result = np.zeros(
-            shape, WIDER.get(data.dtype, data.dtype) if ids.size > max(shape[0], LONG_SUM) else data.dtype
-        )
+        result = _zeros(shape, data.dtype, ids.size, shape[0])
     else:
         result = np.full(shape, dtype.min if how == _LARGER else dtype.max, data.dtype)
     _combine_rows(data, ids, shape[0], how, result)
-    return [QUIET.copy().run(np.asarray, result, data.dtype)]
+    return _narrowed(result, data.dtype)
 
 
 unsorted_sum, unsorted_max, unsorted_min = (partial(_unsorted, how) for how in (_ADD, _LARGER, _SMALLER))
+
+
+@Routine
+def _add_at(updates: Array, indices: Array, shape: Array, width: int, result: Array) -> None:
+    for entry in range(len(indices) // len(shape)):
+        place = flat_place(indices, entry, shape) * width
+        row, totals = updates[entry * width : entry * width + width], result[place : place + width]
+        for column in range(width):
+            totals[column] += row[column]
+
+
+def scatter_nd(attrs: Attrs, indices: Array, updates: Array, shape: Array) -> list[Array]:
+    if updates.dtype.kind in "bO":
+        raise DeclinedError
+    depth, sizes = indices.shape[-1] if indices.ndim > 1 else 1, shape.tolist()
+    result = _zeros(sizes, updates.dtype, indices.size // max(depth, 1), math.prod(sizes[:depth]))
+    _add_at(updates, indices, shape[:depth], math.prod(sizes[depth:]), result)
+    return _narrowed(result, updates.dtype)
+
+
+@Routine
+def _add_products(indices: Array, values: Array, adjoint: int, b: Array, width: int, result: Array) -> None:
+    for entry in range(len(values)):
+        outer, inner, factor = indices[2 * entry + adjoint], indices[2 * entry + 1 - adjoint], values[entry]
+        assert 0 <= outer < len(result) and 0 <= inner < len(b)
+        row, totals = b[inner * width : inner * width + width], result[outer * width : outer * width + width]
+        for column in range(width):
+            totals[column] += factor * row[column]
+
+
+def sparse_product(attrs: Attrs, indices: Array, values: Array, shape: Array, b: Array) -> list[Array]:
+    adjoint, b = int(attrs["adjoint_a"]), b.T if attrs["adjoint_b"] else b
+    result = _zeros((shape.item(adjoint), b.shape[1]), b.dtype, len(values), shape.item(adjoint))
+    _add_products(indices, values, adjoint, b, b.shape[1], result)
+    return _narrowed(result, b.dtype)

@@ -1,0 +1,41 @@
+"""Shares a large call of a NumPy or SciPy kernel among threads, by the rows of its inputs."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from rillet._src.backends.cpu import entry
+from rillet._src.core.kernels import Runner
+from rillet._src.core.specs import Array
+
+
+@functools.cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads."""
+    return ThreadPoolExecutor(entry.MOST_THREADS, "rillet")
+
+
+def by_rows(runner: Runner, divided: Sequence[bool], rows: int, most: int) -> Runner:
+    """`divided` tells which inputs have the rows. All outputs do."""
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        count = min(entry.threads(), rows, most)
+        if count < 2:
+            return runner(arrays)
+        first, *others = [
+            [array[start:stop] if divides else array for array, divides in zip(arrays, divided)]
+            for start, stop in itertools.pairwise(rows * part // count for part in range(count + 1))
+        ]
+        try:
+            later = _helpers(os.getpid()).map(runner, others)
+        except RuntimeError:  # No thread can start, as when the interpreter exits.
+            return runner(arrays)
+        return list(map(np.concatenate, zip(runner(first), *later)))
+
+    return run
