@@ -255,13 +255,13 @@ def test_loops_are_differentiated_in_native_code(tensorflow, tmp_path, monkeypat
         tensorflow.saved_model.save(module, str(tmp_path))
         loaded = tf.saved_model.load(tmp_path)
         traced, own = loaded.f, loaded.weight
-    on_host, run_on_host = [], executable.run_on_host
+    on_host, stage_runner = [], executable.stage_runner
 
-    def noting(instructions, registers):
-        on_host.extend(instruction.op.name for instruction in instructions)
-        run_on_host(instructions, registers)
+    def noting(op, attrs):
+        on_host.append(op.name)
+        return stage_runner(op, attrs)
 
-    monkeypatch.setattr(executable, "run_on_host", noting)
+    monkeypatch.setattr(executable, "stage_runner", noting)
     got = tf.function(lambda: gradients(f, weight))() if kind == "inside" else gradients(traced, own)
     for pair in zip(got, wanted):
         assert_close(*pair)

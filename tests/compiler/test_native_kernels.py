@@ -29,13 +29,27 @@ class Both(Context):
     def execute(self, op, inputs, attrs, name):
         if op.composite and op.name not in native_kernels.KERNELS:
             return op.expand(inputs, attrs)
-        arrays, got = [x.array for x in inputs], None
+        arrays = [x.array for x in inputs]
+        results = self.compare(op, attrs, arrays, checked=True)
+        for position, array in enumerate(arrays if op.name in native_kernels.CHECK_SIZES else ()):
+            for axis in range(array.ndim):
+                shortened = [
+                    *arrays[:position],
+                    array[(slice(None),) * axis + (slice(1, None),)],
+                    *arrays[position + 1 :],
+                ]
+                with contextlib.suppress(tf.errors.InvalidArgumentError):
+                    self.compare(op, attrs, shortened, checked=False)
+        return results
+
+    def compare(self, op, attrs, arrays, checked):
+        got = None
 
         def choose(*_):
             return native_kernels.runner(op, attrs, lambda arrays: None)
 
         if native_kernels.covers(op, attrs):
-            got = run_checked(op, attrs, arrays, choose)
+            got = run_checked(op, attrs, arrays, choose) if checked else choose()(arrays)
         try:
             wanted = large_ops.expanded(op, attrs, arrays) if op.composite else run_checked(op, attrs, arrays)
         except tf.errors.OpError:
@@ -137,6 +151,11 @@ CALLS = {
     "StringToNumber": lambda op, d: op(
         ["".join(d.random.choice(list("-.0123456789"), d.pick(0, 1, 3, 6, 11, 17)))],
         d.pick(tf.float32, tf.float64, tf.int32),
+    ),
+    "SparseReshape": lambda op, d: op(
+        d.pairs(),
+        [d.n, d.m],
+        d.pick([-1], [d.n, d.m], [d.m, -1], [-1, -1], [1, d.m, d.n], [-2, -1, -1], [-1, 4], [0, -1]),
     ),
     "Cumsum Cumprod": _scan,
     "SegmentSum": lambda op, d: op(d.numbers(d.n, 3), d.ids(d.n, ordered=True, largest=99)),

@@ -15,7 +15,7 @@ from rillet._src.core.cell import Cell
 from rillet._src.core.dtypes import DType
 from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
-from rillet._src.core.specs import Array
+from rillet._src.core.specs import UNKNOWN, Array
 
 Registers: TypeAlias = dict[int, Array]
 ENTROPY = -1  # A register that holds two new random words on each call.
@@ -75,8 +75,13 @@ class Requirements:
 
 def describe(resource: Any) -> tuple[DType, tuple[int, ...]] | None:
     """The dtype and shape of a variable that native code can hold: an initialized one, whose shape is fixed."""
-    array = resource.array if isinstance(resource, Cell) and resource.contents.static_shape.is_fully_defined() else None
-    return None if array is None else (resource.contents.dtype, array.shape)
+    if not isinstance(resource, Cell) or resource.array is None or resource.contents.dims is None:
+        return None
+    return (
+        None
+        if any(size is UNKNOWN for size in resource.contents.dims)
+        else (resource.contents.dtype, resource.array.shape)
+    )
 
 
 def identify(resource: Any) -> Any:

@@ -81,7 +81,9 @@ class Specialiser(Context):
         return self.constant(tensor.array, tensor.dtype) if isinstance(tensor, EagerTensor) else tensor
 
     def constant(self, array: Array, dtype: DType, name: str | None = None) -> Slot:
-        key = (dtype, array.shape, array.tobytes()) if array.size <= 16 and array.dtype != object else None
+        key = None
+        if array.size <= 16 and (array.dtype != object or dtype is dtypes.string):
+            key = dtype, array.shape, tuple(array.flat) if dtype is dtypes.string else array.tobytes()
         if key not in self._merged:
             slot = self.slot(dtype, When.CONSTANT, array.shape)
             slot.known = array

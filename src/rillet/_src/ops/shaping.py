@@ -11,6 +11,7 @@ from rillet._src.core.attributes import Ints
 from rillet._src.core.context import PLAIN, current
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import INDICES, DType
+from rillet._src.core.elementwise import LARGE
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import Op, composite, kernel
 from rillet._src.core.overloads import overloadable
@@ -317,7 +318,7 @@ def conjugate_transpose(x: Tensor, perm: Tensor) -> Tensor:
 
 def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: str | None = "transpose") -> Tensor:
     """Reorders the axes: axis `i` of the result is axis `perm[i]`. By default, reverses their order."""
-    if is_immediate(a) and not conjugate and (perm is None or type(perm) in (list, tuple)):
+    if is_immediate(a) and a.array.size < LARGE and not conjugate and (perm is None or type(perm) in (list, tuple)):
         try:
             return EagerTensor(a.array.transpose(perm), a.dtype)
         except Exception:

@@ -10,15 +10,13 @@ from rillet._src.backends.cpu.calls import Binding, FailedError, StaleError, pre
 from rillet._src.compiler.segments import Instruction, Registers, Stage, identify
 from rillet._src.core import dtypes
 from rillet._src.core.cell import Cell
-from rillet._src.core.context import runtime, using
 from rillet._src.core.errors import ResourceExhaustedError
-from rillet._src.core.kernels import run_checked
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.sharing import Lock, cached_property
 from rillet._src.core.specs import Array
-from rillet._src.core.tensor import EagerTensor, boxed
+from rillet._src.core.tensor import boxed
 from rillet._src.graph.function import Function
-from rillet._src.runtime.large_ops import choose_for_stage
+from rillet._src.runtime.large_ops import stage_runner
 from rillet._src.runtime.stages import Variants, variants_of
 
 _PLANS_KEPT = 256
@@ -27,24 +25,25 @@ _BINDINGS_KEPT = 16
 _planning = Lock()
 
 
-def run_on_host(instructions: Sequence[Instruction], registers: Registers) -> None:
-    if timeline.active is None:
-        _run_instructions(instructions, registers)
-        return
-    for instruction in instructions:
-        with timeline.active.on_host(timeline.Label(f"host {instruction.op.name}", (instruction.node,))):
-            _run_instructions([instruction], registers)
+def _on_host(instructions: Sequence[Instruction]) -> Callable[[Registers], None]:
+    steps = [(stage_runner(each.op, each.attrs), each.inputs, each.outputs) for each in instructions]
 
+    def run(registers: Registers) -> None:
+        if timeline.active:
+            return run_timed(registers, timeline.active)
+        read = registers.__getitem__
+        for runner, inputs, outputs in steps:
+            if len(outputs) == 1:
+                [registers[outputs[0]]] = runner([*map(read, inputs)])
+            else:
+                registers.update(zip(outputs, runner([*map(read, inputs)])))
 
-def _run_instructions(instructions: Sequence[Instruction], registers: Registers) -> None:
-    for op, attrs, inputs, outputs, _, _ in instructions:
-        arrays = [registers[register] for register in inputs]
-        if op.composite:
-            with using(runtime()):
-                tensors: Any = op.expand(list(map(EagerTensor, arrays, attrs.input_dtypes)), attrs)
-            registers.update(zip(outputs, [tensor.array for tensor in tensors]))
-        else:
-            registers.update(zip(outputs, run_checked(op, attrs, arrays, choose_for_stage)))
+    def run_timed(registers: Registers, recording: Any) -> None:
+        for instruction, (runner, inputs, outputs) in zip(instructions, steps):
+            with recording.on_host(timeline.Label(f"host {instruction.op.name}", (instruction.node,))):
+                registers.update(zip(outputs, runner([registers[register] for register in inputs])))
+
+    return run
 
 
 class _Step:
@@ -63,6 +62,10 @@ class _Step:
         self.finished = [register for register in {*registers, *made} if register not in stage.rest.inputs]
         self.constants = {} if self.next else {register: array for register, (array, _) in stage.rest.constants.items()}
 
+    @cached_property
+    def on_host(self) -> Callable[[Registers], None]:
+        return _on_host(self.stage.instructions)
+
     def run(self, registers: Registers, call: Any) -> None:
         stage = self.stage
         if call:
@@ -78,7 +81,7 @@ class _Step:
                     registers[result.register] = _as_list(array, result.dtype) if result.is_list else array
         if not call:
             registers.update(stage.constants)
-            run_on_host(stage.instructions, registers)
+            self.on_host(registers)
         for register in self.finished:
             registers.pop(register, None)
         registers.update(self.constants)

@@ -18,8 +18,8 @@ _TYPICAL_SIZE = 256
 _COSTLY = {
     **dict.fromkeys(["Exp", "Expm1", "Log", "Log1p", "Tanh", "Sigmoid"], 16),
     **dict.fromkeys(["RealDiv", "Sqrt"], 6),
-    **dict.fromkeys(["Erf", "Erfc"], 32),
-    **dict.fromkeys(["Pow", "Sin", "Cos", "FloorDiv", "FloorMod", "TruncateDiv", "TruncateMod"], 100),
+    **dict.fromkeys(["Erf", "Erfc", "Sin", "Cos"], 32),
+    **dict.fromkeys(["Pow", "FloorDiv", "FloorMod", "TruncateDiv", "TruncateMod"], 100),
     **dict.fromkeys(["constant", "after"], 0),
 }
 

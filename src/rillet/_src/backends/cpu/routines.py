@@ -21,6 +21,11 @@ class DeclinedError(ValueError):
     """The inputs are wrong or unusual, so they are left to the reference kernel."""
 
 
+def expect(condition: Any) -> None:
+    if not condition:
+        raise DeclinedError
+
+
 class Routine:
     """Takes ints and arrays, which it sees flat, and gives an int that is not negative.
 

@@ -43,6 +43,14 @@ _ERFC = (
     0.284854015,
     -0.0591260774,
 )
+_DOUBLE_ERF = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(18)]
+# A Chebyshev fit of erfc(a) * exp(a * a) for a in [1, 6], in 1 / (a + 2) - 1 / 4.
+_DOUBLE_ERFC = (
+    0.2553956763105057, 1.708743389655834, 3.866531107879802, 5.054629185005612,
+    0.9556204548240508, -7.165400820941389, -3.4698982315685205, 16.088712994391187,
+    2.8542667062102476, -45.7086789412631, 28.89912445218672, 115.93361526636036,
+    -237.67173049181665, -124.78405966087504, 1113.014517279472, 239.24359154423945,
+)  # fmt: skip
 
 
 def fma(a: Val | float, b: Val | float, c: Val | float) -> Val:
@@ -197,9 +205,11 @@ def _erfc_of_magnitude(a: Val) -> Val:
 
 def erf(x: Val) -> Val:
     if x.kind == "double":
-        return by_lane("erf", x)
-    far = _with_sign(1.0 - _erfc_of_magnitude(magnitude(x)), x)
-    return (magnitude(x) < 1.0).select(x * _polynomial(x * x, _ERF), far)
+        a, series = _at_most(magnitude(x), 6.0), _DOUBLE_ERF
+        tail = _moderate_exp(-(a * a)) * _polynomial(1.0 / (a + 2.0) - 0.25, _DOUBLE_ERFC)
+    else:
+        tail, series = _erfc_of_magnitude(magnitude(x)), list(_ERF)
+    return (magnitude(x) < 1.0).select(x * _polynomial(x * x, series), _with_sign(1.0 - tail, x))
 
 
 def erfc(x: Val) -> Val:

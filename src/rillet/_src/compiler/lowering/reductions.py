@@ -22,6 +22,7 @@ _COMBINERS = {
     "All": "LogicalAnd",
     "Any": "LogicalOr",
 }
+_TYPICAL_SIZE, _WORTH_SHARING = 512, 1 << 18
 
 
 def reduced(source: Value, axes: Collection[int], combine: str) -> Value:
@@ -38,7 +39,23 @@ def reduced(source: Value, axes: Collection[int], combine: str) -> Value:
 
 def _reduce(combine: str, out: Spec, x: Operand, axis: Operand, *, keep_dims: bool) -> Value:
     axes = {index % x.spec.rank for index in axis.spec.constant().ravel().tolist()}
-    return values.reshaped(reduced(x.native, axes, combine), out.shape)
+    source, rows = x.native, _rows_to_share(x.native) if len(axes) == x.spec.rank else None
+    if rows is not None:
+        partial_results = reduced(values.widened(rows), range(1, len(rows.shape)), combine)
+        return values.reshaped(values.converted(reduced(partial_results, [0], combine), out.dtype), out.shape)
+    return values.reshaped(reduced(source, axes, combine), out.shape)
+
+
+def _rows_to_share(source: Value) -> Value | None:
+    """A large tensor as long rows. One result is one thread's work, but several can each reduce some rows."""
+    sizes = [size if type(size) is int else _TYPICAL_SIZE for size in source.shape]
+    if math.prod(sizes) < _WORTH_SHARING:
+        return None
+    if sizes[0] >= 8 and math.prod(sizes[1:]) >= _TYPICAL_SIZE:
+        return source
+    if len(sizes) == 1 and sizes[0] % 16 == 0:
+        return values.reshaped(source, [16, sizes[0] // 16])
+    return None
 
 
 def first_position(source: Value, axes: int, best: Value, eligible: Value | None = None) -> Value:

@@ -31,6 +31,7 @@ KERNELS = {
     "SparseFillEmptyRows": "scattering.fill_empty_rows",
     "ScatterNd": "totals.scatter_nd",
     "SparseTensorDenseMatMul": "totals.sparse_product",
+    "SparseReshape": "scattering.reshape",
     "Bincount": "totals.bincount",
     "DenseBincount": "totals.bincount",
     "Cumsum": "totals.cumsum",
@@ -56,6 +57,13 @@ KERNELS = {
 }
 # All others give the very bits that NumPy gives, so a caller cannot tell which of the two has run.
 ROUND_DIFFERENTLY = frozenset(["SegmentSum", "SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN"])
+# These decline all sizes that the shape rule refuses, so it need only pass once for each set of ranks.
+CHECK_SIZES = frozenset(
+    name
+    for name, kernel in KERNELS.items()
+    if kernel.startswith(("strings.", "totals.sparse_segment", "scattering."))
+    or name in ("Where", "Unique", "NonMaxSuppressionV4")
+) - {"StringJoin", "TensorScatterUpdate"}
 
 
 def covers(op: Op, attrs: Attrs) -> bool:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from rillet._src.backends.cpu.routines import Routine, inlined
+from rillet._src.backends.cpu.routines import Routine, expect, inlined
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array
 
@@ -43,6 +43,7 @@ def _scatter(source: Array, indices: Array, shape: Array, width: int, target: Ar
 
 def gather_nd(attrs: Attrs, params: Array, indices: Array) -> list[Array]:
     depth = indices.shape[-1]
+    expect(depth <= params.ndim)
     row = params.shape[depth:]
     result = np.empty(indices.shape[:-1] + row, params.dtype)
     _gather(params, indices, np.array(params.shape[:depth], np.int64), math.prod(row), result)
@@ -66,6 +67,8 @@ def _spread(indices: Array, shape: Array, values: Array, default: Array, ordered
 
 
 def to_dense(attrs: Attrs, indices: Array, shape: Array, values: Array, default: Array) -> list[Array]:
+    count, rank = (*indices.shape, 1, 1)[:2]
+    expect(rank == len(shape) and values.shape in ((), (count,)))
     dense = np.empty(shape.tolist(), values.dtype)
     _spread(indices, shape, values, default, int(attrs["validate_indices"]), dense)
     return [dense]
@@ -96,7 +99,9 @@ def _fill(indices: Array, values: Array, default: Array, empty: Array, all_indic
 
 
 def fill_empty_rows(attrs: Attrs, indices: Array, values: Array, shape: Array, default: Array) -> list[Array]:
-    (count, rank), rows = indices.shape, shape.item(0)
+    count, rank = indices.shape
+    expect(count == len(values) and 0 < rank == len(shape))
+    rows = shape.item(0)
     empty, places = np.empty(rows, bool), np.empty(count, np.int64)
     added = _mark_empty(indices, rank, empty, places)
     if not added:
@@ -104,3 +109,29 @@ def fill_empty_rows(attrs: Attrs, indices: Array, values: Array, shape: Array, d
     all_indices, all_values = np.zeros((count + added, rank), np.int64), np.empty(count + added, values.dtype)
     _fill(indices, values, default, empty, all_indices, all_values)
     return [all_indices, all_values, empty, places]
+
+
+@Routine
+def _renumber(indices: Array, old: Array, new: Array, renumbered: Array) -> None:
+    rank = len(new)
+    for entry in range(len(indices) // len(old)):
+        place = flat_place(indices, entry, old)
+        for step in range(rank - 1):
+            axis = rank - 1 - step
+            renumbered[entry * rank + axis], place = place % new[axis], place // new[axis]
+        renumbered[entry * rank] = place
+
+
+def reshape(attrs: Attrs, indices: Array, shape: Array, new_shape: Array) -> list[Array]:
+    old, new = shape.tolist(), new_shape.tolist()
+    expect(indices.shape[1] == len(old))
+    if new != old:
+        size, known = math.prod(old), math.prod(new)
+        if known < 0 and -1 in new:
+            new[new.index(-1)] = size // -known
+        expect(0 < size == math.prod(new) < 2**63 and min(new) > 0)
+    if new == old:
+        return [indices, shape]
+    renumbered, new_shape = np.empty((len(indices), len(new)), np.int64), np.array(new, np.int64)
+    _renumber(indices, shape, new_shape, renumbered)
+    return [renumbered, new_shape]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet._src.backends.cpu.routines import DeclinedError, Routine, inlined
+from rillet._src.backends.cpu.routines import DeclinedError, Routine, expect, inlined
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array
 from rillet._src.runtime.native_kernels.strings import fingerprint
@@ -166,6 +166,7 @@ def _keep_apart(
 
 
 def suppress(attrs: Attrs, boxes: Array, scores: Array, most: Array, overlap: Array, least: Array) -> list[Array]:
+    expect(boxes.shape == (len(scores), 4))
     pads = attrs["pad_to_max_output_size"]
     chosen = np.zeros(most.item() if pads else min(most.item(), len(scores)), np.int32)
     kept = np.empty(5 * min(len(chosen), len(scores)), boxes.dtype)

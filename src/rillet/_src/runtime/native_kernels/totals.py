@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet._src.backends.cpu.routines import DeclinedError, Routine, inlined
+from rillet._src.backends.cpu.routines import DeclinedError, Routine, expect, inlined
 from rillet._src.core.kernels import QUIET
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array
@@ -95,8 +95,7 @@ def _root(x: Any) -> Any:
 
 
 def _sparse_segments(halves: int, attrs: Attrs, data: Array, chosen: Array, ids: Array) -> list[Array]:
-    if not len(ids):
-        raise DeclinedError
+    expect(len(ids) and (chosen is _EVERY_ROW or len(chosen) == len(ids)))
     row, dtype = data.shape[1:], data.dtype
     result = np.empty((ids.item(-1) + 1, *row), dtype)
     _sum_runs(
