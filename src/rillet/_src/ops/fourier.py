@@ -18,6 +18,7 @@ from rillet._src.ops import arithmetic, basic, casting, creation, joining, logic
 
 _REALS = (dtypes.float32, dtypes.float64)
 _TYPES: dict[str, Any] = {"Treal": _REALS, "Tcomplex": dtypes.COMPLEX}
+_LONG = 1 << 14
 _LAST_AXES = {rank: tuple(range(-rank, 0)) for rank in (1, 2, 3)}
 
 
@@ -29,6 +30,9 @@ def _transform(kind: str, x: Array, lengths: list[int], axes: Sequence[int]) -> 
     """One of NumPy's transforms: `fft`, `ifft`, `rfft` or `irfft`."""
     if x.size == 0 or 0 in lengths:
         return np.zeros(_resized(kind, x.shape, lengths, axes))
+    if kind in ("fft", "rfft") and len(axes) == 1 and x.size >= _LONG and x.dtype.char in "fF":
+        result = getattr(np.fft, kind)(x, lengths[0], axes[0], "forward")  # Unless it scales, NumPy works in float64.
+        return np.multiply(result, lengths[0], out=result)
     if len(axes) == 1:  # Its general form takes several times as long on short signals.
         return getattr(np.fft, kind)(x, lengths[0], axes[0])
     return getattr(np.fft, f"{kind}n")(x, lengths, axes)

@@ -29,10 +29,10 @@ _MANY_TAPS = 1 << 15
 _MANY_ITEMS, _MANY_CALLS = 1 << 12, 100  # With fewer of both, a native kernel does not earn back its compilation.
 _STRING_COST = 16
 _rank_of = attrgetter("ndim")
-_BY_ROW = frozenset(["FFT", "IFFT", "RFFT", "IRFFT", "TopKV2", "LowerBound", "UpperBound"])
+_BY_ROW = frozenset(["TopKV2", "LowerBound", "UpperBound"])
 # Long chains of exactly rounded steps. No result changes when a small call that is often repeated is compiled.
 _SAME_WHEN_COMPILED = frozenset(["RGBToHSV", "HSVToRGB", "ResizeBilinear", "ResizeNearestNeighbor", "OneHot"])
-QUICKENED_COMPOSITES = _SAME_WHEN_COMPILED | {"ScatterNd", "SparseTensorDenseMatMul"}
+QUICKENED_COMPOSITES = _SAME_WHEN_COMPILED | {"ScatterNd", "SparseTensorDenseMatMul", "StatelessRandomNormalV2"}
 
 
 def can_compile(op: Op, attrs: Attrs) -> bool:
@@ -53,6 +53,8 @@ def _is_large(op: Op, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> bool:
     counts = [product(spec.dims) for spec in (*inputs, *outputs) if spec.dims is not None]
     if isinstance(op, Elementwise) or op.name in _STREAMING or op.name in _SAME_WHEN_COMPILED:
         return max(counts) >= LARGE
+    if op.name == "StatelessRandomNormalV2":  # NumPy has no vector code for the sine of a float64.
+        return max(counts) >= LARGE and outputs[0].dtype is dtypes.float64
     if op.name == "Transpose":  # NumPy's view is free, but slow to read unless the last axis stays.
         return counts[0] >= LARGE and inputs[1].sizes()[-1] not in (-1, inputs[0].rank - 1)
     if op.name in ("MatMul", "BatchMatMulV2"):
