@@ -233,6 +233,7 @@ def test_damaged_examples_give_an_error_or_what_protobuf_reads(example, data):
         tf.image.rgb_to_hsv,
         tf.image.hsv_to_rgb,
         lambda x: tf.image.resize(x, [23, 7]),
+        lambda x: tf.image.resize(x, [5, 17]),
         lambda x: tf.image.resize(x, [23, 7], "nearest"),
         lambda x: tf.one_hot(tf.cast(x * 9, tf.int32), 7),
     ],

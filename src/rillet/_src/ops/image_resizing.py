@@ -126,12 +126,14 @@ def _weigh(images: Tensor, taps: Taps, axis: int) -> Tensor:
 
 
 def _resize(images: Tensor, size: Tensor, place: Callable[..., Taps], mix: Callable[..., Tensor], **modes: bool) -> Any:
-    _, height, _, _ = _resized_shape(images.spec, size.spec, **modes)
+    _resized_shape(images.spec, size.spec, **modes)
     old, new = shaping.sizes(images), shaping.elements(size)
+    taps = {axis: place(old[axis], new[axis - 1], **modes) for axis in (_HEIGHT, _WIDTH)}
     # Whole rows are the cheaper to move, so the width is resized while there are the fewest of them.
-    shrinks = type(height) is int and type(old[_HEIGHT]) is int and height < old[_HEIGHT]
+    # The compiler knows the new height only once it has placed the taps.
+    shrinks = _resized_shape(images.spec, size.spec, **modes)[_HEIGHT] < images.spec.shape[_HEIGHT]
     for axis in (_HEIGHT, _WIDTH) if shrinks else (_WIDTH, _HEIGHT):
-        images = mix(images, place(old[axis], new[axis - 1], **modes), axis)
+        images = mix(images, taps[axis], axis)
     return images
 
 
