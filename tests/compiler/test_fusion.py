@@ -83,3 +83,13 @@ def test_random_program(seed):
         x = tf.constant(random.standard_normal(shape), tf.float32)
         for got, wanted in zip([*compiled(x), variables[0]], [*program(seed, variables[1])(x), variables[1]]):
             assert_close(got.numpy(), wanted.numpy(), tolerance=max(1.0, np.abs(wanted).max()))
+
+
+def test_a_long_series_of_reshapes_and_transposes():
+    def shuffle(x):
+        for _ in range(60):
+            x = tf.reshape(tf.transpose(x), [6, 10]) + 1
+        return x
+
+    x = tf.reshape(tf.range(60.0), [6, 10])
+    assert_close(tf.function(shuffle)(x), shuffle(x))

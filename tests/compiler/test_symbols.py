@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rillet._src.compiler import symbols
-from rillet._src.compiler.symbols import Formulas, Poly, flatten, loop_index, size_symbol, unflatten
+from rillet._src.compiler.formulas import Formulas
+from rillet._src.compiler.symbols import Poly, flatten, loop_index, size_symbol, unflatten
 
 TREES = st.recursive(
     st.sampled_from(["i", "j", "n", "m"]) | st.integers(-7, 13),

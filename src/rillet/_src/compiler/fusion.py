@@ -26,6 +26,7 @@ from rillet._src.compiler.values import (
 # LLVM's time is superlinear in a kernel's length, and inlining recurses.
 _LARGEST_INLINED, _LARGEST_JOINED = 96, 320
 _LARGEST_FORMULA = 12
+_MOST_REGROUPINGS = 2  # Each can double the length of an index.
 
 
 class Place(NamedTuple):
@@ -76,6 +77,7 @@ class _Use(NamedTuple):
     group: Group
     path: Any = None  # How the index was changed on the way. `None` if it is the written element's own.
     repeats: bool = False
+    regroupings: int = 0  # How often it was divided among other axes after such a change.
 
 
 def unreshaped(value: Value) -> Value:
@@ -172,6 +174,8 @@ class Fusion:
             return True
         has_room = all(use.group.size < _LARGEST_INLINED for use in uses)
         if isinstance(value, View):
+            if value.regroups and any(use.regroupings >= _MOST_REGROUPINGS for use in uses):
+                return False
             return has_room or value.repeats or isinstance(value.inputs[0], Stored)
         if isinstance(value, Assembled) or len(uses) > 1 or not has_room:
             return False
@@ -203,9 +207,11 @@ class Fusion:
             use.group.reduction = value
             use = _Use(use.group, value, repeats=isinstance(value, Contracted))
         elif isinstance(value, View) and not value.keeps_order:
-            use = _Use(use.group, (use.path, value), use.repeats or value.repeats)
+            use = use._replace(path=(use.path, value), repeats=use.repeats or value.repeats)
+        elif isinstance(value, View) and value.regroups and use.path is not None:
+            use = use._replace(regroupings=use.regroupings + 1)
         elif isinstance(value, Computed) and not value.pointwise:
-            use = _Use(use.group, (use.path, value), repeats=True)
+            use = use._replace(path=(use.path, value), repeats=True)
         for source in value.inputs:
             self._uses[source].add(use)
 

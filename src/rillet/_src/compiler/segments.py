@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from rillet._src.compiler.symbols import SMALLEST_SYMBOL, Formulas
+from rillet._src.compiler.formulas import Formulas
+from rillet._src.compiler.symbols import SMALLEST_SYMBOL
 from rillet._src.core.cell import Cell
 from rillet._src.core.dtypes import DType
 from rillet._src.core.op import Op

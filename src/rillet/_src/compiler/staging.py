@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from rillet._src.compiler.formulas import Formulas
 from rillet._src.compiler.kernels import Buffer, Region
 from rillet._src.compiler.lowering.winograd import shortcuts
 from rillet._src.compiler.scheduling import schedule
@@ -12,7 +13,7 @@ from rillet._src.compiler.segments import ENTROPY, Input, Instruction, Segment, 
 from rillet._src.compiler.slots import Call, Slot, When
 from rillet._src.compiler.specialisation import Specialiser
 from rillet._src.compiler.state import READERS
-from rillet._src.compiler.symbols import Formulas, Index
+from rillet._src.compiler.symbols import Index
 from rillet._src.compiler.values import DenseList
 from rillet._src.core.dtypes import DType
 from rillet._src.core.specs import Array

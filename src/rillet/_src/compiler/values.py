@@ -99,6 +99,15 @@ class View(Value):
         self.reindex, self.repeats, self.keeps_order = reindex, repeats, keeps_order
         self.uses_sizes |= any(type(size) is not int for size in sizes)
 
+    @property
+    def regroups(self) -> bool:
+        """Whether it is a reshape that does more than add or drop axes of size 1."""
+        return self.keeps_order and _long_axes(self.shape) != _long_axes(self.inputs[0].shape)
+
+
+def _long_axes(shape: Index) -> list[str]:
+    return [text_of(size) for size in shape if not is_number(size, 1)]
+
 
 class Computed(Value):
     """`element(index, read)` at each index. If `pointwise`, it reads each input at that same index."""
@@ -186,9 +195,8 @@ def restated(source: Value, shape: Shape) -> Value:
 
 def reshape_index(index: Index, shape: Index, other: Index) -> Index:
     """The index in shape `other` of the same element."""
-    kept = [(i, size) for i, size in zip(index, shape) if not is_number(size, 1)]
-    if [text_of(size) for _, size in kept] == [text_of(size) for size in other if not is_number(size, 1)]:
-        remaining = (i for i, _ in kept)
+    if _long_axes(shape) == _long_axes(other):
+        remaining = (i for i, size in zip(index, shape) if not is_number(size, 1))
         return tuple(0 if is_number(size, 1) else next(remaining) for size in other)
     return unflatten(flatten(index, shape), other)
 

@@ -11,9 +11,10 @@ from rillet._src.backends.cpu.objects import Objects
 from rillet._src.backends.cpu.target import Target
 from rillet._src.backends.cpu.timeline import Label
 from rillet._src.compiler import memory
+from rillet._src.compiler.formulas import Formulas
 from rillet._src.compiler.kernels import Buffer, Control, Kernel, Loop, Region, Step
 from rillet._src.compiler.staging import Program
-from rillet._src.compiler.symbols import Formulas, Integer, text_of
+from rillet._src.compiler.symbols import Integer, text_of
 from rillet._src.core.specs import smaller
 
 _FIXED = ("constant", "bound", "weight", "prepared")
@@ -85,7 +86,7 @@ class _Table:
         return self.formulas.setdefault(text_of(value), (len(self.formulas), value))[0]
 
     def _size(self, value: Integer) -> None:
-        if type(value) is not int or abs(value) >= 2**63:
+        if type(value) is not int or not -(2**63) <= value < 2**63:
             self.sizes.append((len(self.words), self.formula(value)))
             value = 0
         self.words.append(value)

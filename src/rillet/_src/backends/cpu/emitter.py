@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ LARGEST_SHUFFLED_STRIDE = 4
 class Emitter:
     """Builds `i32 kernel(arguments, slots, begin, end)`, which does the work items in that range.
 
-    It returns 0, or 1 if a check failed. `parameters` says what its arguments are: a size takes one word, and a
+    It returns 0, or 1 if a check failed. `parameters` says what its arguments are: a number takes one word, and a
     buffer with an offset takes two, its slot and a byte offset. So kernels that differ only in those share their code.
     """
 
@@ -175,10 +176,23 @@ class Emitter:
             memo[expr] = self.substitutes.get(expr) or self._evaluate(expr, memo)
         return memo[expr]
 
+    def _literal(self, constant: Expr) -> Val:
+        return self.b.constant(constant.detail, scalars.register_kind(constant.dtype))
+
+    def _number(self, constant: Expr) -> Val:
+        """As an argument, so that the steps of an unrolled Python loop share their code."""
+        key = struct.unpack("q", struct.pack("d", constant.detail))[0], scalars.register_kind(constant.dtype)
+        if key not in self._passed:
+            self.parameters.append((None, key[0]))
+            with self.b.at_entry():
+                self._passed[key] = self._word().to("bitcast", "double").to("fptrunc", key[1])
+        return self._passed[key]
+
     def _evaluate(self, expr: Expr, memo: dict[Any, Any]) -> Val:
         b = self.b
         if expr.op == "constant":
-            return b.constant(expr.detail, scalars.register_kind(expr.dtype))
+            is_ordinary = expr.dtype.is_floating and abs(expr.detail) > 1e-37  # Narrowing would flush a denormal.
+            return self._number(expr) if is_ordinary else self._literal(expr)
         if expr.op == "index":
             return b.alike(self.index(expr.detail, memo))[0]
         if expr.op == "load":
@@ -186,7 +200,8 @@ class Emitter:
         if expr.op == "total":
             assert self.total
             return self.total
-        args = [self.value(arg, memo) for arg in expr.args]
+        is_limit = expr.op in ("Maximum", "Minimum")  # These are quicker if they can see that a limit is not NaN.
+        args = [self._literal(x) if is_limit and x.op == "constant" else self.value(x, memo) for x in expr.args]
         if expr.op == "after":
             return args[1]
         if expr.op != "require":

@@ -11,7 +11,7 @@ import numpy as np
 
 from rillet._src.backends.cpu import entry, machine, timeline
 from rillet._src.backends.cpu.target import Library
-from rillet._src.compiler.symbols import Formulas
+from rillet._src.compiler.formulas import Formulas
 from rillet._src.core.cell import CACHE_LINE
 from rillet._src.core.dtypes import DType
 from rillet._src.core.sharing import cached_property
