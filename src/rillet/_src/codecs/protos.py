@@ -29,6 +29,12 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"There is no message named {name!r}.")
 
 
+def allow_pickling(*names: str) -> None:
+    """For messages that are reached only as fields. Asking for a class by its name does this too."""
+    for name in names:
+        __getattr__(name)
+
+
 def _unpickle(name: str, data: bytes) -> Any:
     return __getattr__(name).FromString(data)
 

@@ -70,4 +70,6 @@ class Cell:
         return self.array
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Cell, (self.contents.dtype, self.contents.static_shape, self.name), (None, {"array": self.array})
+        with self.lock:
+            state = None, {"array": self.array}
+        return Cell, (self.contents.dtype, self.contents.static_shape, self.name), state

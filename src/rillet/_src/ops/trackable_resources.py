@@ -25,6 +25,10 @@ class Asset(Trackable):
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Tensor:
         return self.asset_path
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self.asset_path)["_is_asset"] = True
+
 
 class TrackableResource(Trackable):
     """A resource. A subclass gives `_create_resource`, which returns a handle, and may give `_initialize`."""

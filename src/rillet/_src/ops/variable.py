@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import enum
 import itertools
 import operator
@@ -15,7 +14,7 @@ import numpy as np
 
 from rillet._src.core import dtypes
 from rillet._src.core.cell import Cell
-from rillet._src.core.context import PLAIN, current, runtime, using
+from rillet._src.core.context import PLAIN, current, using
 from rillet._src.core.conversion import convert_to_tensor, holds_tensor
 from rillet._src.core.dtypes import DType
 from rillet._src.core.elementwise import READABLE
@@ -453,8 +452,9 @@ class Variable(Operand, Trackable, metaclass=Creatable):
         state = {key: value for key, value in vars(self).items() if key not in own}
         if isinstance(self._handle, EagerTensor) and self._cell is None:
             raise TypeError(f"A variable on {self.device} cannot be copied or pickled.")
-        with using(runtime()):
-            return type(self).of_cell, (copy.copy(self._cell), self._trainable), state
+        if executor := current.get().context.executor:
+            executor.wait()
+        return type(self).of_cell, (self._cell, self._trainable), state
 
     def __repr__(self) -> str:
         text = f"<tf.Variable {self.name!r} shape={self._shape} dtype={self._dtype.name}"

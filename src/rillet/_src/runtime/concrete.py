@@ -244,6 +244,9 @@ class ConcreteFunction(QuickCallable):
         }
         return "\n".join("\n  ".join([f"{title}:", *(lines or ["None"])]) for title, lines in sections.items())
 
+    def __getstate__(self) -> dict[str, Any]:
+        raise TypeError(f"{self!r} cannot be copied or pickled. Use the `tf.function` or the model that it comes from.")
+
     def __str__(self) -> str:
         return f"ConcreteFunction {self.pretty_printed_signature()}"
 

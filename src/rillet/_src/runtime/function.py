@@ -6,6 +6,7 @@ import copy
 import functools
 import inspect
 import re
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -133,6 +134,7 @@ class PolymorphicFunction(QuickCallable):
                 raise ReferenceError(f"Cannot trace the method `{bound.__name__}` again: its object no longer exists.")
             return unbound(reference(), *args, **kwargs)
 
+        vars(bound)["_method_of"] = self, reference
         return methods.setdefault(
             key, PolymorphicFunction(bound, self.input_signature, self._reduce_retracing, signature, self._autograph)
         )
@@ -143,8 +145,15 @@ class PolymorphicFunction(QuickCallable):
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A deep copy starts with no traces, since they hold the original's variables."""
-        return PolymorphicFunction, (self.python_function, self.input_signature, self._reduce_retracing)
+        """A copy starts with no traces, since they hold the original's variables."""
+        function = self.python_function
+        if hasattr(function, "_method_of"):
+            unbound, reference = function._method_of
+            return _method, (unbound, reference())
+        path = getattr(self, "__qualname__", "")
+        if inspect.isfunction(function) and _find(self.__module__, path) is self:
+            function.__qualname__ = f"{path}.python_function"  # Pickle looks it up by name, and this has taken that.
+        return PolymorphicFunction, (function, self.input_signature, self._reduce_retracing, None, self._autograph)
 
     def _call_slowly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if settings.functions_run_eagerly and current.get().context.eager:
@@ -253,6 +262,17 @@ class PolymorphicFunction(QuickCallable):
 
     def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
         return "\n\n".join(each.pretty_printed_signature(verbose) for each in self._list_all_concrete_functions())
+
+
+def _find(module: str, path: str) -> Any:
+    return functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), sys.modules.get(module))
+
+
+def _method(unbound: PolymorphicFunction, instance: Any) -> PolymorphicFunction:
+    """A copy of a method, which nothing else may be keeping the instance of."""
+    method: Any = copy.copy(unbound.__get__(instance))
+    method._instance = instance
+    return method
 
 
 class RestoredFunction(QuickCallable):

@@ -87,6 +87,9 @@ class QuickCallable(Trackable):
     def __init__(self) -> None:
         self._calls: dict[tuple[Any, ...], tuple[Any, ...]] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_calls": {}}
+
     def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Any]]:
         """The function to run, and the unconverted value for each of its inputs."""
         raise NotImplementedError

@@ -67,8 +67,13 @@ class ModelFolder:
             raise OSError(error.message) from None
         if not self.meta_graphs or not all(each.HasField("graph_def") for each in self.meta_graphs):
             raise OSError(f"{self.main} is not a SavedModel: it holds no graph.")
+        protos.allow_pickling("MetaGraphDef", "FunctionSpec")
         self._root = access.resolve(self.path or ".")
         self.checkpoint = files.join(self._root, "variables", "variables")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loaded model keeps the one MetaGraph that it needs."""
+        return {**vars(self), "meta_graphs": []}
 
     @property
     def own_paths(self) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import inspect
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from rillet._src.codecs import protos, tensors
 from rillet._src.codecs.checkpoints import OBJECT_GRAPH_KEY, CheckpointReader, open_checkpoint
@@ -16,7 +16,7 @@ from rillet._src.core.cell import Cell
 from rillet._src.core.context import runtime, using
 from rillet._src.core.errors import DataLossError, UnimplementedError
 from rillet._src.core.shapes import TensorShape
-from rillet._src.core.sharing import cached_property
+from rillet._src.core.sharing import Lock, cached_property
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.trackable import DictWrapper, ListWrapper
@@ -57,12 +57,26 @@ def load_objects(folder: ModelFolder, meta_graph: Any) -> Any:
 class _Loader:
     def __init__(self, folder: ModelFolder, meta_graph: Any) -> None:
         self.folder, self.meta_graph, self.own_paths = folder, meta_graph, folder.own_paths
+        self.objects: list[Any] = []
+        self.resources, self.lock = Resources(), Lock()
+        self._open()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: vars(self)[name] for name in ("folder", "meta_graph", "own_paths", "objects", "resources", "lock")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open()
+
+    def _open(self) -> None:
+        meta_graph = self.meta_graph
         self.nodes = list(meta_graph.object_graph_def.nodes)
         self.library = Library(meta_graph.graph_def.library, meta_graph.graph_def.versions.producer)
-        self.library.resources = Resources()
+        self.library.resources = self.resources
         if self.library.registered_gradients:
             self.library.read_gradient = self._gradient
-        self.objects: list[Any] = []
         self._bound: dict[str, Function] = {}
 
     def load(self) -> Any:
@@ -102,7 +116,7 @@ class _Loader:
             case "bare_concrete_function":
                 saved = node.bare_concrete_function
                 read = partial(self._parts, saved.concrete_function_name, saved.function_spec)
-                return LoadedFunction(read, saved.argument_keywords)
+                return LoadedFunction(read, self.lock, saved.argument_keywords)
             case "constant" | "captured_tensor":
                 return None
         if node.user_object.identifier in _CONTAINERS:
@@ -110,7 +124,8 @@ class _Loader:
         return LoadedCallable() if any(child.local_name == "__call__" for child in node.children) else LoadedObject()
 
     def _function(self, saved: Any) -> RestoredFunction:
-        traces = [LoadedFunction(partial(self._parts, name, saved.function_spec)) for name in saved.concrete_functions]
+        reads = [partial(self._parts, name, saved.function_spec) for name in saved.concrete_functions]
+        traces = [LoadedFunction(read, self.lock) for read in reads]
         name = saved.concrete_functions[0].removeprefix("__inference_").rpartition("_")[0] if traces else "function"
         function = RestoredFunction(name, traces, structures.python_signature(saved.function_spec) or _ANY_ARGUMENTS)
         vars(function)["_function_spec"] = saved.function_spec
@@ -232,6 +247,7 @@ class _Loader:
                     )
                 target.assign(EagerTensor(array, dtype))
         elif keys and self._can_set_up(number):
+            savers = []  # They let the loaded object go into checkpoints again.
             for name, pair in node.saveable_objects.items():
                 save, restore = (
                     _only_trace(self.objects[each]) for each in (pair.save_function, pair.restore_function)
@@ -243,23 +259,30 @@ class _Loader:
                 restore.call_once([EagerTensor(*reader.read(key)) for key in wanted])
                 start = keys.get(name, "")
                 names = [name + key.removeprefix(start) for key in wanted] if start else sorted(keys)
-                _keep_saving(target, name if start else None, names, save, restore)
+                savers.append(_Saver(name if start else None, names, save, restore))
+            vars(target).update(
+                _serialize_to_tensors=partial(_serialize, savers), _restore_from_tensors=partial(_deserialize, savers)
+            )
 
 
-def _keep_saving(target: Any, key: str | None, names: list[str], save: LoadedFunction, restore: LoadedFunction) -> None:
-    """Lets a loaded object go into checkpoints again. Older functions take a `key`, and give a list of records."""
-    earlier_save = getattr(target, "_serialize_to_tensors", dict)
-    earlier_restore = getattr(target, "_restore_from_tensors", len)
+class _Saver(NamedTuple):
+    key: str | None  # Older functions take one, and give a list of records.
+    names: list[str]
+    save: LoadedFunction
+    restore: LoadedFunction
 
-    def serialize() -> dict[str, Tensor]:
+
+def _serialize(savers: list[_Saver]) -> dict[str, Tensor]:
+    found: dict[str, Tensor] = {}
+    for key, names, save, _ in savers:
         values = nest.flatten(save.call_once()) if key is None else [part["tensor"] for part in save.call_once(key)]
-        return earlier_save() | dict(zip(names, values))
+        found.update(zip(names, values))
+    return found
 
-    def restore_from(saved: dict[str, Tensor]) -> None:
-        earlier_restore(saved)
-        restore.call_once([saved[name] for name in names])
 
-    vars(target).update(_serialize_to_tensors=serialize, _restore_from_tensors=restore_from)
+def _deserialize(savers: list[_Saver], saved: dict[str, Tensor]) -> None:
+    for saver in savers:
+        saver.restore.call_once([saved[name] for name in saver.names])
 
 
 def _has_state(node: Any) -> bool:

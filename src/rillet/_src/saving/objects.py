@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from rillet._src.codecs import tensors
 from rillet._src.core import nest
 from rillet._src.core.conversion import convert_to_tensor
+from rillet._src.core.sharing import Lock
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.trackable import AutoTrackable, Trackable
 from rillet._src.core.type_specs import DenseSpec
@@ -82,38 +83,48 @@ class LoadedFunction(ConcreteFunction):
     """A concrete function that is imported only when something looks at it. Most in a file never are.
 
     `keywords` are other names for its tensor arguments: those in a `SignatureDef`, which need not be identifiers.
+    A model's functions share `lock`, since reading one may make resources that they all use.
     """
 
-    def __init__(self, read: Callable[[], Parts], keywords: Sequence[str] = ()) -> None:
+    def __init__(self, read: Callable[[], Parts], lock: Lock, keywords: Sequence[str] = ()) -> None:
         QuickCallable.__init__(self)
-        self._read, self._keywords = read, keywords
-        self._key, self._method, self._defaults = "", "", dict[str, Tensor]()
+        self._read, self._keywords, self._reading = read, list(keywords), lock
+        self._key, self._method, self._given_defaults = "", "", dict[str, Tensor]()
 
     def as_signature(self, key: str, signature_def: Any) -> LoadedFunction:
         """Gives it the name and the default inputs that it has as a signature."""
         self._method = signature_def.method_name if signature_def else ""
         saved = signature_def.defaults if signature_def else {}
-        self._key, self._defaults = key, {name: EagerTensor(*tensors.to_array(saved[name])) for name in saved}
+        self._key, self._given_defaults = key, {name: EagerTensor(*tensors.to_array(saved[name])) for name in saved}
         return self
 
     def __getattr__(self, name: str) -> Any:
-        read = vars(self).get("_read")
-        if read is not None and (not name.startswith("__") or name == "__name__"):
-            parts = read()
+        if "_read" in vars(self) and (not name.startswith("__") or name == "__name__"):
+            with self._reading:
+                self._complete()
+        return object.__getattribute__(self, name)
+
+    def _complete(self) -> None:
+        if "function" not in vars(self):
+            parts = self._read()
             whole = ConcreteFunction(*parts)
             is_flat = all(isinstance(whole._expected[key], DenseSpec) for key, _ in whole._inputs)
             aliases = {alias: key for alias, (key, _) in zip(self._keywords, whole._inputs) if is_flat}
             if not parts.arguments[0]:  # A signature's inputs may also go by position.
                 whole._names = whole._names or sorted(parts.arguments[1])
             # In one step, so that another thread finds all of it or none.
-            vars(self).update(vars(whole), _calls=self._calls, _read=None, _aliases=aliases)
-        return object.__getattribute__(self, name)
+            vars(self).update(vars(whole), _calls=self._calls, _aliases=aliases)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy reads itself again, from a copy of the model."""
+        kept = "_read", "_keywords", "_reading", "_key", "_method", "_given_defaults"
+        return {"_calls": {}, **{name: vars(self)[name] for name in kept}}
 
     def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Any]]:
         if not kwargs.keys() <= self._expected.keys():
             renamed = {self._aliases.get(key, key): value for key, value in kwargs.items()}
             kwargs = renamed if len(renamed) == len(kwargs) else kwargs
-        defaults = {self._aliases.get(key, key): value for key, value in self._defaults.items()}
+        defaults = {self._aliases.get(key, key): value for key, value in self._given_defaults.items()}
         defaults = {key: value for key, value in defaults.items() if key not in self._names[: len(args)]}
         return super()._resolve(args, defaults | kwargs)
 

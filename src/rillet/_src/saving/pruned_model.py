@@ -11,7 +11,7 @@ from rillet._src.core import dtypes, nest
 from rillet._src.core.cell import Cell
 from rillet._src.core.errors import NotFoundError
 from rillet._src.core.shapes import TensorShape
-from rillet._src.core.sharing import cached_property
+from rillet._src.core.sharing import Lock, cached_property
 from rillet._src.core.tensor import Tensor
 from rillet._src.core.trackable import AutoTrackable
 from rillet._src.core.type_specs import CompositeTensor, TensorSpec, TypeSpec
@@ -66,25 +66,37 @@ class PrunedModel(AutoTrackable):
     """What `saved_model.load` gives for a model of TensorFlow 1."""
 
     def __init__(self, folder: ModelFolder, meta_graph: Any) -> None:
-        self._self_meta_graph, self._self_resources = meta_graph, Resources()
-        self._self_variables: dict[int, Variable] = {}
-        self._self_tables: dict[int, Any] = {}
-        self.graph = Graph()
-        self._self_names = names = add_nodes(self.graph, meta_graph.graph_def)
-        names.library.resources = self._self_resources
-        meta_graphs.locate_assets(folder, meta_graph, names)
+        self._self_folder, self._self_meta_graph, self._self_resources = folder, meta_graph, Resources()
+        self._self_variables: dict[Cell, Variable] = {}
+        names, lock = self._open(), Lock()
         self.asset_paths = [Asset(folder.asset_path(asset.filename)) for asset in assets_of(meta_graph)]
         saved = signatures_of(meta_graph)
-        functions = {key: LoadedFunction(partial(self._signature, key, saved[key])) for key in saved}
+        functions = {key: LoadedFunction(partial(self._signature, key), lock) for key in saved}
         self.signatures = Signatures({key: functions[key].as_signature(key, saved[key]) for key in saved})
         meta_graphs.restore_variables(folder.checkpoint, meta_graph, names, self._self_resources)
-        self._self_init_nodes = meta_graphs.model_init_nodes(meta_graph, names)
         try:
             self.initializer()
         except NotFoundError:  # If ops are missing, name those of the signatures too.
             serving = [node for signature in saved.values() for node in signature_nodes(names, signature)]
             require_supported(needed_nodes([], self._self_init_nodes) + serving)
             raise
+
+    def _open(self) -> Namespace:
+        self._self_tables: dict[int, Any] = {}
+        self.graph = Graph()
+        self._self_names = names = add_nodes(self.graph, self._self_meta_graph.graph_def)
+        names.library.resources = self._self_resources
+        meta_graphs.locate_assets(self._self_folder, self._self_meta_graph, names)
+        self._self_init_nodes = meta_graphs.model_init_nodes(self._self_meta_graph, names)
+        return names
+
+    def __getstate__(self) -> dict[str, Any]:
+        remade = "graph", "_self_names", "_self_init_nodes", "_self_tables"
+        return {name: value for name, value in vars(self).items() if name not in remade}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open()
 
     def initializer(self) -> None:
         """Runs the model's init op, as loading does."""
@@ -130,9 +142,9 @@ class PrunedModel(AutoTrackable):
         return cell_of_node(node, self._self_resources)
 
     def _variable(self, cell: Cell) -> Variable:
-        if id(cell) not in self._self_variables:
-            self._self_variables[id(cell)] = Variable.of_cell(cell, cell in self._self_trainable)
-        return self._self_variables[id(cell)]
+        if cell not in self._self_variables:
+            self._self_variables[cell] = Variable.of_cell(cell, cell in self._self_trainable)
+        return self._self_variables[cell]
 
     def _function(self, name: str, feeds: Sequence[SymbolicTensor], fetches: Sequence[Any]) -> Function:
         targets = [fetch for fetch in fetches if isinstance(fetch, Operation)]
@@ -166,8 +178,8 @@ class PrunedModel(AutoTrackable):
         held = handle.array[()] if handle.dtype is dtypes.resource else None
         return self._variable(held).handle if isinstance(held, Cell) else handle
 
-    def _signature(self, key: str, signature: Any) -> Parts:
-        names = self._self_names
+    def _signature(self, key: str) -> Parts:
+        names, signature = self._self_names, self._self_meta_graph.signature_def[key]
         feeds = dict(sorted(signature_tensors(names, signature.inputs).items(), key=lambda item: item[0]))
         fetches = signature_tensors(names, signature.outputs)
         outputs = {name: _output_spec(signature.outputs[name], fetches.get(name)) for name in sorted(signature.outputs)}

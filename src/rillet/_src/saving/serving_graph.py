@@ -108,7 +108,7 @@ class ServingGraph:
         results = self._call(signature.function, list(inputs.values()))
         outputs = signature._nested(signatures.with_shapes(results, signature.structured_outputs))
         return signatures.signature_def(
-            inputs, outputs, signature._method or names.PREDICT_METHOD_NAME, signature._defaults
+            inputs, outputs, signature._method or names.PREDICT_METHOD_NAME, signature._given_defaults
         )
 
     def _saver(self) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 from rillet._src.codecs import protos, tensors
 from rillet._src.core import dtypes, nest
 from rillet._src.core.context import runtime, using
+from rillet._src.core.sharing import Lock
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.type_specs import CompositeTensor, DenseSpec, TensorSpec, TypeSpec
 from rillet._src.graph.function import trace
@@ -78,9 +79,9 @@ def as_signature(key: str, function: Any) -> LoadedFunction:
         with using(runtime()):
             flat = trace(call, [specs[i].input_spec() for i in order], f"signature_wrapper_{inner.name}")
     arguments = {parameters[i]: TensorSpec(specs[i].shape, specs[i].dtype, keywords[i]) for i in order}
-    signature = LoadedFunction(lambda: Parts(flat, ((), arguments), outputs), [keywords[i] for i in order])
+    signature = LoadedFunction(lambda: Parts(flat, ((), arguments), outputs), Lock(), [keywords[i] for i in order])
     if isinstance(concrete, LoadedFunction):
-        signature._method, signature._defaults = concrete._method, concrete._defaults
+        signature._method, signature._given_defaults = concrete._method, concrete._given_defaults
     return signature
 
 
