@@ -384,12 +384,14 @@ def test_an_eager_saver_and_write_graph(tensorflow, tmp_path):
         )
 
 
-def test_the_example_fine_tunes_and_resumes(tensorflow, tmp_path):
-    example, answers = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "fine_tune.py")), []
+def test_the_example_fine_tunes_and_resumes(tensorflow, tmp_path, monkeypatch):
+    examples = Path(__file__).parents[1] / "examples"
+    monkeypatch.syspath_prepend(examples)
+    example, answers = runpy.run_path(str(examples / "fine_tune.py")), []
     for _ in range(2):  # The second run goes on from step 500, with Adam's state.
         example["main"](str(tmp_path))
-        answers.append(serve(tensorflow, tmp_path / "tuned", {"x": example["X"]})["output_0"])
-    np.testing.assert_allclose(answers[0], np.sin(example["X"] + 1), atol=0.1)
+        answers.append(serve(tensorflow, tmp_path / "tuned", {"points": example["POINTS"]})["probabilities"])
+    assert np.mean(np.argmax(answers[0], 1) == example["ARMS"]) > 0.97
     np.testing.assert_array_equal(*answers)
 
 

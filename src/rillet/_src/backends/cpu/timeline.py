@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -33,7 +34,8 @@ class Timeline:
         self._tables: list[Array] = []
         self._host: list[Event] = []
         self._native = np.zeros(machine.LOG_HEADER + machine.LOG_ENTRY * _MOST_STEPS, np.int64)
-        clock = ctypes.cast(ctypes.CDLL(None).timespec_get, ctypes.c_void_p).value
+        read_clock = ctypes.CDLL("ucrtbase")._timespec64_get if os.name == "nt" else ctypes.CDLL(None).timespec_get
+        clock = ctypes.cast(read_clock, ctypes.c_void_p).value
         self._native[1 : machine.LOG_HEADER] = _MOST_STEPS, clock
 
     def add_table(self, table: Array, labels: Mapping[int, Label]) -> None:
