@@ -1,5 +1,6 @@
 """The runtime layer, which TensorFlow keeps behind its C API."""
 
+from rillet._src.cluster.connection import Cluster, connect_to_cluster
 from rillet._src.core.foreign import wrap_memory
 from rillet._src.files.interface import FileStatistics, Filesystem
 from rillet._src.files.options import FilesystemOption, OptionType
@@ -25,6 +26,7 @@ from rillet._src.runtime.gradients import (
     enable_quantized_dtypes_training,
     numerical_gradient,
 )
+from rillet._src.runtime.packed import pack_variables
 from rillet._src.runtime.parallel import ParallelDevice
 from rillet._src.runtime.passes import function_from_graph, register_graph_pass, rewrite, unregister_graph_pass
 from rillet._src.runtime.placement import copy_to_device

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rillet._src.autodiff.backward import STEP_RULES, Gradients, Recording, backward, reached, steps_of
 from rillet._src.autodiff.inlining import inlined
 from rillet._src.autodiff.values import dense, gradient_spec, zeros_like
-from rillet._src.core import dtypes, nest
+from rillet._src.core import dtypes, nest, settings
 from rillet._src.core.context import current, runtime, using
 from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
@@ -212,7 +212,7 @@ def _call_densely(function: Function, inputs: Sequence[Any]) -> list[Tensor]:
 def _run(function: Function, inputs: Sequence[Any]) -> list[Tensor]:
     context: Any = current.get().context  # An eager one, which chooses the engine.
     arrays = [tensor.array for tensor in inputs if type(tensor) is EagerTensor]
-    if len(arrays) != len(inputs) or not context.immediate:
+    if len(arrays) != len(inputs) or not context.immediate or (settings.has_workers and function.devices):
         op, attrs = function.call_op()
         return context.execute(op, inputs, attrs, None)
     with using(runtime()):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from rillet._src.autodiff.custom import mark_traced
 from rillet._src.autodiff.registry import filed_gradient, requested_name
-from rillet._src.core import nest
+from rillet._src.core import nest, settings
 from rillet._src.core.context import current
 from rillet._src.core.dtypes import resource
 from rillet._src.core.tensor import Tensor
@@ -21,6 +22,12 @@ def inlined(function: Function, inputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _visit(node: Operation, values: dict[int, Tensor], run: Any) -> list[Tensor]:
+    graph: Any = current.get().context
+    with graph.device(node.device) if node.device and settings.has_workers and not graph.eager else nullcontext():
+        return _with_gradient(node, values, run)
+
+
+def _with_gradient(node: Operation, values: dict[int, Tensor], run: Any) -> list[Tensor]:
     inputs = [values[id(tensor)] for tensor in node.inputs]
     gradient = filed_gradient(node.attrs.get("f")) if node.type.endswith("PartitionedCall") else None
     if gradient is not None:

@@ -12,6 +12,7 @@ _EXTRAS = {
     "keras": "keras",
     "jax": "xla",
     "jaxlib": "xla",
+    "ray": "ray",
     "prometheus_client": "prometheus",
 }
 

@@ -10,3 +10,4 @@ tensor_float_32 = True
 soft_placement = True
 logical_cpus = 0  # 0 until they are configured, which means one.
 jit = ""
+has_workers = False  # Whether a cluster is open, so that a function may name other tasks.

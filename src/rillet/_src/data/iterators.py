@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 
 from rillet._src.core import dtypes, nest
 from rillet._src.core.context import PLAIN, current
+from rillet._src.core.errors import OutOfRangeError
 from rillet._src.core.sharing import cached_property
 from rillet._src.core.tensor import EagerTensor, Tensor, boxed
 from rillet._src.core.trackable import Trackable
@@ -85,7 +87,7 @@ class Iterator(CompositeTensor, Trackable, structure.Described):
 
     def __init__(self, handle: Tensor, element_spec: Any) -> None:
         self._handle, self.element_spec = handle, element_spec
-        self._cursor = handle.array.item() if isinstance(handle, EagerTensor) else None
+        self._cursor = handle.array.item() if isinstance(handle, EagerTensor) and handle.on_host else None
         self._dtypes = [spec.dtype for spec in structure.tensor_specs(element_spec)]
         self._pack = structure.packer(element_spec)
 
@@ -93,8 +95,12 @@ class Iterator(CompositeTensor, Trackable, structure.Described):
         return self
 
     def __next__(self) -> Any:
-        if self._cursor is None or not current.get().context.eager:
+        if not current.get().context.eager:
             return self.get_next()
+        if self._cursor is None:  # It is on a worker.
+            with suppress(OutOfRangeError):
+                return self.get_next()
+            raise StopIteration
         element = self._cursor.next()
         if element is None:
             raise StopIteration

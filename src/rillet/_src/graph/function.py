@@ -63,6 +63,12 @@ class Function:
         return any(node.definition.stateful for node in self.nodes)
 
     @cached_property
+    def devices(self) -> frozenset[str]:
+        """The devices that its nodes name, and those of the functions that they run."""
+        inner = [body.devices for node in self.nodes for body in node.bodies]
+        return frozenset(node.device for node in self.nodes if node.device).union(*inner)
+
+    @cached_property
     def without_captures(self) -> Function:
         """The same function with only ordinary inputs. Holding it keeps neither the captures nor `derived` alive."""
         return Function(self.name, self.graph, self.inputs, self.outputs, self.effects)

@@ -29,9 +29,15 @@ def _branch_specs(branches: Sequence[Body]) -> list[Spec]:
     return specs
 
 
-def _is_true(condition: Array) -> bool:
+def is_true(condition: Array) -> bool:
     """A scalar is true unless zero or empty, and any other tensor is true unless it has no elements."""
     return bool(condition) if condition.ndim == 0 else condition.size > 0
+
+
+def chosen(branches: Sequence[Any], branch_index: Array) -> Any:
+    """The last branch stands for every index that is out of range."""
+    index = int(branch_index)
+    return branches[index if 0 <= index < len(branches) else -1]
 
 
 def _call(args: list[Array], *, Tout: DTypes, f: Body) -> list[Array]:
@@ -45,7 +51,7 @@ def _call_shape(args: list[Spec], *, f: Body, **_: Any) -> list[Spec]:
 def _if(
     cond: Array, input: list[Array], *, Tout: DTypes, then_branch: Body, else_branch: Body, output_shapes: Shapes = ()
 ) -> list[Array]:
-    return runtime().call(then_branch if _is_true(cond) else else_branch, input)
+    return runtime().call(then_branch if is_true(cond) else else_branch, input)
 
 
 def _if_shape(cond: Spec, input: list[Spec], *, then_branch: Body, else_branch: Body, **_: Any) -> list[Spec]:
@@ -55,8 +61,7 @@ def _if_shape(cond: Spec, input: list[Spec], *, then_branch: Body, else_branch: 
 def _case(
     branch_index: Array, input: list[Array], *, Tout: DTypes, branches: Bodies, output_shapes: Shapes = ()
 ) -> list[Array]:
-    index = int(branch_index)
-    return runtime().call(branches[index if 0 <= index < len(branches) else -1], input)
+    return runtime().call(chosen(branches, branch_index), input)
 
 
 def _case_shape(branch_index: Spec, input: list[Spec], *, branches: Bodies, **_: Any) -> list[Spec]:
@@ -68,7 +73,7 @@ def _while(
     input: list[Array], *, cond: Body, body: Body, output_shapes: Shapes = (), parallel_iterations: int = 10
 ) -> list[Array]:
     call = runtime().call
-    while _is_true(call(cond, input)[0]):
+    while is_true(call(cond, input)[0]):
         cancellation.check()
         input = call(body, input)
     return input

@@ -17,7 +17,7 @@ from rillet._src.core import dtypes
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.elementwise import same_shape
 from rillet._src.core.errors import invalid
-from rillet._src.core.op import kernel
+from rillet._src.core.op import Op, kernel
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, normalize_axis
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import casting, creation, gathering, logic, reductions, shaping
@@ -37,13 +37,26 @@ class Communicator:
     def all_reduce(self, array: Array, reduction: str) -> Array:
         """Combines in order of rank, so that every member gets the same bits."""
         arrays = self.exchange(array, f"all_reduce by {reduction} of {array.dtype}{list(array.shape)}")
-        total = np.array(arrays[0], np.float32 if dtypes.of_numpy(array.dtype) in dtypes.HALVES else None)
-        for other in arrays[1:]:
-            _REDUCTIONS[reduction](total, other, out=total)
-        return total / self.size if reduction == "mean" else total
+        return combined(arrays, reduction)
+
+
+def combined(arrays: Sequence[Array], reduction: str) -> Array:
+    total = np.array(arrays[0], np.float32 if dtypes.of_numpy(arrays[0].dtype) in dtypes.HALVES else None)
+    for other in arrays[1:]:
+        _REDUCTIONS[reduction](total, other, out=total)
+    return total / len(arrays) if reduction == "mean" else total
 
 
 _communicator: ContextVar[Communicator] = ContextVar("communicator", default=Communicator())  # noqa: B039
+
+
+def is_collective(op: Op) -> bool:
+    return op.name.startswith("_Collective")
+
+
+def communicator() -> Communicator:
+    """The one that collectives go through here."""
+    return _communicator.get()
 
 
 @contextmanager

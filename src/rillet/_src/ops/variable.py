@@ -225,6 +225,11 @@ class Variable(Operand, Trackable, metaclass=Creatable):
         return self._handle.device
 
     @property
+    def _is_of_graph(self) -> bool:
+        """Whether sessions hold its value, rather than a device."""
+        return not isinstance(self._handle, EagerTensor)
+
+    @property
     def op(self) -> Any:
         return self._handle.op
 

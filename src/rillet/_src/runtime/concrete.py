@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet._src.core import dtypes, nest
+from rillet._src.core import dtypes, nest, settings
 from rillet._src.core.context import PLAIN, current
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
@@ -179,10 +179,16 @@ class ConcreteFunction(QuickCallable):
             tensors.append(tensor)
         return tensors
 
+    def _is_local(self) -> bool:
+        """Whether it needs no other device than this process's first, given inputs that are there."""
+        function = after_passes(self.function)
+        is_placed = settings.has_workers and function.devices
+        return not is_placed and all(type(tensor) is EagerTensor for tensor in function.captures)
+
     def _call_flat(self, inputs: Sequence[Any]) -> Any:
         function = after_passes(self.function) if current.get().context.eager else self.function
         everything = [*inputs, *function.captures]
-        if current.get() is PLAIN and all(type(tensor) is EagerTensor for tensor in everything):
+        if current.get() is PLAIN and all(type(tensor) is EagerTensor for tensor in inputs) and self._is_local():
             arrays = self._executable([tensor.array for tensor in inputs])
             return self._nested(list(map(EagerTensor, arrays, self._dtypes)))
         from rillet._src.autodiff.functions import call

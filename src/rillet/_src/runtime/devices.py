@@ -29,6 +29,7 @@ class Device:
     """
 
     takes_unplaced_ops = True  # Whether an op outside of any device scope may follow its input here.
+    is_remote = False  # Whether it is another task's. Ops then follow only their resources here.
 
     def __init__(self, name: str) -> None:
         parts = device_parts(name)
@@ -44,6 +45,10 @@ class Device:
         """Runs a traced function. Unless this is overridden, the call is one more op."""
         op, attrs = function.call_op()
         return self.execute(op, inputs, attrs)
+
+    def call_whole(self, function: Function, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Runs all of a function here, whichever tasks its nodes name."""
+        return self.call(function, inputs)
 
     def copy_in(self, tensor: Tensor) -> Tensor:
         """This device's tensor for an ordinary one."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from rillet._src.core import settings
 from rillet._src.core.context import PLAIN, Body, Runtime, current
 from rillet._src.core.elementwise import LARGE
 from rillet._src.core.kernels import run_checked
@@ -19,7 +20,7 @@ from rillet._src.runtime.large_ops import QUICKENED_COMPOSITES, can_compile, cho
 class EagerContext(Runtime):
     def execute(self, op: Op, inputs: Sequence[Any], attrs: Attrs, name: str | None) -> list[Tensor]:
         arrays = [tensor.array for tensor in inputs if type(tensor) is EagerTensor]
-        if len(arrays) != len(inputs):
+        if len(arrays) != len(inputs) or (settings.has_workers and op.name.endswith("PartitionedCall")):
             from rillet._src.runtime.placement import place
 
             return place(self, None, op, inputs, attrs)

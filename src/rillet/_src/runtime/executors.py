@@ -13,7 +13,7 @@ from typing import Any
 
 from rillet._src.core import cancellation
 from rillet._src.runtime import workers
-from rillet._src.runtime.placement import Scoped, configure, configured, placed
+from rillet._src.runtime.placement import Scoped, configure, configured, placed, remote_executor
 
 
 class Executor(Scoped):
@@ -127,14 +127,21 @@ def get_synchronous_execution() -> bool:
 
 @contextmanager
 def async_scope() -> Iterator[None]:
-    """Waits for pending work at its end, unless that is by an exception. Local ops run as they do outside of it."""
-    yield
+    """Ops that are placed on workers return before they have run. Its end waits, unless that is by an exception."""
+    executor = remote_executor.get() or Executor(asynchronous=True)
+    token = remote_executor.set(executor)
+    try:
+        yield
+    finally:
+        remote_executor.reset(token)
+    executor.wait()
     current_executor().wait()
 
 
 def async_clear_error() -> None:
     """Lets the ops of this thread run again after an asynchronous one has failed."""
-    current_executor().clear_error()
+    for executor in filter(None, [current_executor(), remote_executor.get()]):
+        executor.clear_error()
 
 
 class CancellationManager(Scoped):

@@ -48,6 +48,10 @@ def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice
 
 def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
     names = [f"/device:CPU:{index}" for index in range(settings.logical_cpus or 1)]
+    if settings.has_workers:
+        from rillet._src.runtime.devices import all_devices
+
+        names += [device.name for device in all_devices() if device.is_remote]
     return _of_type([LogicalDevice(name, "CPU") for name in names], device_type)
 
 

@@ -24,10 +24,12 @@ from rillet._src.graph.devices import merge_devices
 from rillet._src.ops import basic, calls, variables
 from rillet._src.runtime.devices import HOST, Cpu, Device, DeviceTensor, all_devices, find_device, home_of
 from rillet._src.runtime.eager import EagerContext
+from rillet._src.runtime.packed import part_for
 from rillet._src.runtime.pending import pending_outputs, settled
 
 _POLICIES = ("silent", "silent_for_int32", "warn", "explicit")
 _policy = ContextVar("policy", default="silent")
+remote_executor: ContextVar[Any] = ContextVar("remote_executor", default=None)  # That of an `async_scope`.
 
 
 def set_device_policy(device_policy: str | None) -> None:
@@ -57,24 +59,34 @@ def _apply_policy(op: Op, inputs: Sequence[Tensor], device: Device) -> None:
             get_logger().warning("%s, so it is copied.", problem)
 
 
+def _is_cpu(device: Device) -> bool:
+    return isinstance(device, Cpu) or device.is_remote
+
+
 def _choose(op: Op, inputs: Sequence[Tensor], asked: Device | None) -> Device:
     if asked is None:
-        custom = list(dict.fromkeys(home for home in map(home_of, inputs) if not isinstance(home, Cpu)))
+        custom = list(dict.fromkeys(home for home in map(home_of, inputs) if not _is_cpu(home)))
         if len(custom) > 1:
             raise invalid(f"{op.name} has inputs on {custom[0].name} and on {custom[1].name}. Choose with `device`.")
         if custom and not custom[0].takes_unplaced_ops:
             raise InternalError.of(f"{op.name} has an input on {custom[0].name}, so it must run in that one's scope.")
         asked = custom[0] if custom else HOST
-    if isinstance(asked, Cpu) and not op.holds_objects:  # An op goes to its resource.
-        return next((home_of(x) for x in inputs if x.dtype is dtypes.resource and x.on_host), asked)  # type: ignore[attr-defined]
+    if _is_cpu(asked) and not op.holds_objects:  # An op goes to its resource.
+        homes = (home_of(part_for(x, asked)) for x in inputs if x.dtype is dtypes.resource)
+        return next(filter(_is_cpu, homes), asked)
     return asked
 
 
 def execute_on(device: Device, op: Op, inputs: Sequence[Tensor], attrs: Attrs) -> list[Tensor]:
     if op is calls.stateful_call or op is calls.stateless_call:
-        outputs = device.call(attrs["f"], inputs)
+        if isinstance(device, Cpu) and (settings.has_workers or any(home_of(x).is_remote for x in inputs)):
+            from rillet._src.runtime import spanning
+
+            outputs = spanning.call(attrs["f"], inputs, device)
+        else:
+            outputs = device.call(attrs["f"], inputs)
     else:
-        outputs = device.execute(op, inputs, attrs)
+        outputs = device.execute(op, [part_for(x, device) for x in inputs] if _is_cpu(device) else inputs, attrs)
     return _checked(device, op, outputs, attrs)
 
 
@@ -88,15 +100,27 @@ def _checked(device: Device, op: Op, outputs: Sequence[Tensor], attrs: Attrs) ->
 def place(base: Runtime, asked: Device | None, op: Op, inputs: Sequence[Tensor], attrs: Attrs) -> list[Tensor]:
     """Runs an op on the device that is asked for or, with none, on the one that its inputs suggest."""
     _check_computed(inputs)
+    if (executor := remote_executor.get()) is not None:
+        if asked is not None and asked.is_remote:
+            outputs = executor.submit(partial(_place_now, base, asked, op, tuple(inputs), attrs))
+            return pending_outputs(outputs, op, inputs, attrs)
+        if op.stateful:  # It may use a resource that a queued op changes.
+            executor.wait()
     inputs = list(map(settled, inputs))
     device = _choose(op, inputs, asked)
-    if isinstance(device, Cpu):
+    if _is_cpu(device):
         _apply_policy(op, inputs, device)
     token = current.set(scope_of(base))
     try:
         return execute_on(device, op, inputs, attrs)
     finally:
         current.reset(token)
+
+
+def _place_now(*arguments: Any) -> list[Tensor]:
+    """For an executor's thread, which has its own copy of the context variables."""
+    remote_executor.set(None)
+    return place(*arguments)
 
 
 def _check_computed(inputs: Sequence[Tensor]) -> None:
@@ -130,7 +154,7 @@ class Placed(EagerContext):
         if self.executor is None:
             return place(self.base, self.device, op, inputs, attrs)
         _check_computed(inputs)
-        outputs = self.executor.submit(partial(place, self.base, self.device, op, tuple(inputs), attrs))
+        outputs = self.executor.submit(partial(_place_now, self.base, self.device, op, tuple(inputs), attrs))
         return pending_outputs(outputs, op, inputs, attrs)
 
     def constant(self, array: Array, dtype: DType, name: str | None = None) -> Tensor:

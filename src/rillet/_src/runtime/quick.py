@@ -154,7 +154,7 @@ class QuickCallable(Trackable):
         """`order` gives, for each input, its position among the values and then the objects."""
         if any(nest.is_nested(value) or isinstance(value, CompositeTensor | set) for value in given.objects):
             return  # Its parts may change while it stays the same object.
-        if not all(type(tensor) is EagerTensor for tensor in concrete.function.captures):
+        if not concrete._is_local():
             return
         key = tuple(given.key)
         try:

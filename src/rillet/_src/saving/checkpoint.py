@@ -85,7 +85,7 @@ def link(proto: Any, children: Mapping[str, int]) -> None:
 
 def _state(graph: views.ObjectGraph, session: Any) -> Iterator[tuple[int, Mapping[str, Any]]]:
     for number, node in enumerate(graph.nodes):
-        if isinstance(node, Variable) and node._cell is None and not inside_function():
+        if isinstance(node, Variable) and node._is_of_graph and not inside_function():
             array = cell_in_session(node, current_session(session)).read()
             yield number, {views.VARIABLE_VALUE: EagerTensor(array, node.dtype.base_dtype)}
         elif views.has_state(node):

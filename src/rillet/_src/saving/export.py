@@ -57,7 +57,7 @@ class Export:
         self._made: dict[int, dict[str, Any]] = {}  # The children that are made for the save, by their parents.
         self.signatures = self._signatures(given)
         self.graph = graph = self._walk()
-        if any(node._cell is None for node in graph.nodes if isinstance(node, Variable)):
+        if any(node._is_of_graph for node in graph.nodes if isinstance(node, Variable)):
             raise ValueError("The variables of a TensorFlow 1 graph are saved by `compat.v1.saved_model.Builder`.")
         self.keys: dict[int, dict[str, str]] = {}
         self.state = checkpoint.gather(graph, keys=self.keys)
@@ -133,7 +133,7 @@ class Export:
         node = self.graph.nodes[number]
         if isinstance(node, Variable):
             saved = proto.variable
-            saved.dtype, saved.trainable, saved.name = node.dtype.as_datatype_enum, node.trainable, node._cell.name
+            saved.dtype, saved.trainable, saved.name = node.dtype.as_datatype_enum, node.trainable, node._shared_name
             saved.synchronization, saved.aggregation = node.synchronization.value, node.aggregation.value
             saved.shape.CopyFrom(tensors.shape_to_proto(node.shape))
         elif isinstance(node, Asset):
@@ -258,7 +258,8 @@ def _tensor_of(node: Any) -> Tensor | None:
 
 
 def _identity(tensor: Any) -> int:
-    return id(tensor.array[()] if isinstance(tensor, EagerTensor) and tensor.dtype is dtypes.resource else tensor)
+    is_handle = isinstance(tensor, EagerTensor) and tensor.dtype is dtypes.resource and tensor.on_host
+    return id(tensor.array[()] if is_handle else tensor)
 
 
 def _restored(function: Function, args: tuple[Any, ...], outputs: Any) -> RestoredFunction:

@@ -78,8 +78,10 @@ class Restoration:
         for (target, keys), found in sorted(zip(keyed, values), key=lambda pair: _is_plain(pair[0][0])):
             if not _is_plain(target):
                 target._restore_from_tensors({name: EagerTensor(*pair) for name, pair in found.items()})
-            elif target._cell is None:
+            elif target._is_of_graph:
                 self.for_sessions.append((target, found[views.VARIABLE_VALUE][0]))
+            elif target._cell is None:  # It is on a worker.
+                target.assign(EagerTensor(*found[views.VARIABLE_VALUE]), read_value=False)
             else:
                 target._cell.assign(found[views.VARIABLE_VALUE][0])
             self.restored[id(target)] = target
@@ -323,5 +325,5 @@ class Status:
             self.run_restore_ops(session)
             restored = self._restoration.restored
         for node in self._walk().nodes:
-            if isinstance(node, Variable) and node._cell is None and id(node) not in restored:
+            if isinstance(node, Variable) and node._is_of_graph and id(node) not in restored:
                 current_session(session).run(node.initializer)

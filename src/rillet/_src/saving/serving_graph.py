@@ -62,7 +62,7 @@ class ServingGraph:
         if number not in self._tensors:
             node = self.export.graph.nodes[number]
             if isinstance(node, Variable):
-                self._tensors[number] = self._handle(node._cell.name, node.dtype, node.shape)
+                self._tensors[number] = self._handle(node._shared_name, node.dtype, node.shape)
             else:
                 creator = self._child(number, "_create_resource")
                 self._tensors[number] = creator.replay(self._captures(creator, is_starting=True))[0]
