@@ -24,8 +24,8 @@ FILE_OPS = frozenset([
 ])  # fmt: skip
 _CALLBACKS = "PyFunc", "PyFuncStateless", "EagerPyFunc"  # Their tokens could name functions of this process.
 _FAMILIES = frozenset([
-    "calls", "candidates", "dataflow", "debugging", "fractional_pooling", "printing", "random", "random_sampling",
-    "random_seeds", "references", "tables", "tensor_arrays", "training", "variables",
+    "calls", "candidates", "clock", "dataflow", "debugging", "fractional_pooling", "image_crops", "printing", "random",
+    "random_sampling", "random_seeds", "references", "serving", "tables", "tensor_arrays", "training", "variables",
 ])  # fmt: skip
 
 

@@ -13,6 +13,7 @@ from rillet._src.core.tensor import Tensor
 from rillet._src.ops import (
     activations,
     casting,
+    catalog,
     image_resizing,
     joining,
     normalization,
@@ -23,6 +24,11 @@ from rillet._src.ops import (
 from rillet._src.ops import convolution_kernels as kernels
 
 _MIRRORED: dict[str, Any] = {"T": dtypes.FLOATS, "mode": ["REFLECT", "SYMMETRIC"], "padding": windows.PADDINGS}
+_CHAINED = [
+    "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Elu", "Exp", "Expm1", "Floor",
+    "Inv", "Log", "Log1p", "Neg", "Reciprocal", "Relu", "Relu6", "Rint", "Round", "Rsqrt", "Selu", "Sigmoid", "Sin",
+    "Sinh", "Sqrt", "Square", "Tan", "Tanh",
+]  # fmt: skip
 
 
 @composite("FusedPadConv2D", "T, int32, T -> T", **_MIRRORED)
@@ -37,6 +43,15 @@ def resize_pad_conv2d(
 ) -> Tensor:  # fmt: skip
     resized = image_resizing.resize_bilinear(input, size, align_corners=resize_align_corners)
     return pad_conv2d(casting.cast(resized, input.dtype), paddings, filter, mode, strides, padding)
+
+
+@composite("_UnaryOpsComposition", "T -> y: T", T=dtypes.FLOATS)
+def unary_chain(x: Tensor, *, op_names: Strs) -> Tensor:
+    for name in op_names:
+        if name not in _CHAINED:
+            raise UnimplementedError.of(f"`op_names` holds {name!r}, but may hold only {', '.join(_CHAINED)}.")
+        x = catalog.require(name)(x)
+    return x
 
 
 def _epilogue(
@@ -83,6 +98,17 @@ def fused_conv2d(
     if host_args:
         raise UnimplementedError.of("`host_args`, the scales of a quantised convolution, must be empty.")
     output = kernels.PLANAR.forward(input, filter, strides, padding, explicit_paddings, data_format, dilations)
+    return _epilogue(output, args, fused_ops, data_format, epsilon, leakyrelu_alpha)
+
+
+@composite("_FusedDepthwiseConv2dNative", "T, T, num_args*T -> T", T=dtypes.FLOATS)
+def fused_depthwise_conv2d(
+    input: Tensor, filter: Tensor, args: list[Tensor], *,
+    strides: Ints, padding: str, data_format: str = "NHWC", dilations: Ints = (1,) * 4, fused_ops: Strs = (),
+    epsilon: float = 1e-4, leakyrelu_alpha: float = 0.2,
+) -> Tensor:  # fmt: skip
+    window = {"strides": strides, "padding": padding, "data_format": data_format, "dilations": dilations}
+    output = catalog.require("DepthwiseConv2dNative")(input, filter, **window)
     return _epilogue(output, args, fused_ops, data_format, epsilon, leakyrelu_alpha)
 
 

@@ -16,7 +16,7 @@ from rillet._src.ops import activations, arithmetic, basic, casting, creation, d
 _MODES = ("MIN_COMBINED", "MIN_FIRST", "SCALED")
 
 
-def _round(x: Tensor, mode: str = "HALF_AWAY_FROM_ZERO") -> Tensor:
+def rounded(x: Tensor, mode: str = "HALF_AWAY_FROM_ZERO") -> Tensor:
     if mode == "HALF_TO_EVEN":
         return arithmetic.round(x)
     if mode == "HALF_UP":
@@ -62,7 +62,7 @@ class _Grid:
         first, last = float(narrow_range), 2.0**num_bits - 1
         self.x, self.axis, self.is_unset = x, axis, logic.equal(low, 0) & logic.equal(high, 0)
         self.step, self.inverse = (high - low) / (last - first), (last - first) / (high - low)
-        zero = _round(_clip(first - low / self.step, first, last))
+        zero = rounded(_clip(first - low / self.step, first, last))
         self.low, self.high = (first - zero) * self.step, (last - zero) * self.step
 
     def snapped(self) -> Tensor:
@@ -157,7 +157,7 @@ fake_quant_with_min_max_vars_per_channel.gradient(
 )
 
 
-def _storage(dtype: DType) -> DType:
+def storage(dtype: DType) -> DType:
     return dtypes.as_dtype(dtype.numpy)
 
 
@@ -185,12 +185,12 @@ def dequantize_op(
 ) -> Tensor:  # fmt: skip
     low, high = _ranges(input, min_range, max_range, axis)
     first, last = _limits(input.dtype)
-    levels = casting.cast(casting.bitcast(input, _storage(input.dtype)), dtypes.float32)
+    levels = casting.cast(casting.bitcast(input, storage(input.dtype)), dtypes.float32)
     step = _over(high - low, last - first)
     if mode == "SCALED":
         values = levels * (arithmetic.maximum(low / (first + narrow_range), high / last) if first else high / last)
     elif mode == "MIN_FIRST":
-        low = logic.select(logic.equal(low, high), low, _round(low / step) * step)
+        low = logic.select(logic.equal(low, high), low, rounded(low / step) * step)
         values = (low - first * step) + levels * step
     else:
         values = (levels - first) * step + low
@@ -227,13 +227,13 @@ def quantize_op(
     if mode == "SCALED":
         scale = arithmetic.minimum(*_largest_scale(low, high, first + narrow_range, last))
         low, high = (first + narrow_range) / scale, last / scale
-        levels = _round(_clip(input, low, high) * scale, round_mode)
+        levels = rounded(_clip(input, low, high) * scale, round_mode)
     elif mode == "MIN_FIRST":
-        levels = _round(input * scale) - (_round(low * scale) - first)
+        levels = rounded(input * scale) - (rounded(low * scale) - first)
     else:
-        levels = _round((_clip(input, low, high) - low) * scale + first)
+        levels = rounded((_clip(input, low, high) - low) * scale + first)
     shape = [] if axis == -1 else [-1]
-    output = casting.bitcast(casting.saturate_cast(levels, _storage(T)), T)
+    output = casting.bitcast(casting.saturate_cast(levels, storage(T)), T)
     return output, shaping.reshape(low, shape), shaping.reshape(high, shape)
 
 
@@ -287,7 +287,7 @@ def _round_trip(
     step = logic.select(low_binds, low / first, high / last)
     if range_given:
         input = _clip(input, logic.select(low_binds, low, first * step), logic.select(low_binds, last * step, high))
-    return _round(input * arithmetic.minimum(by_low, by_high), round_mode) * step
+    return rounded(input * arithmetic.minimum(by_low, by_high), round_mode) * step
 
 
 _ROUND_TRIP: dict[str, Any] = {"T": dtypes.FLOATS, "round_mode": ["HALF_TO_EVEN", "HALF_UP"], "widen": True}

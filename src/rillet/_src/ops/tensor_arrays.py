@@ -264,6 +264,17 @@ def scatter(handle: Array, indices: Array, value: Array, flow_in: Array) -> Arra
     return flow_in
 
 
+@kernel("_TensorArrayPack", "string, float32 -> value: dtype", stateful=True)
+def pack(handle: Array, flow_in: Array, *, dtype: DType, element_shape: TensorShape = _UNKNOWN_SHAPE) -> Array:
+    """With the next, what files of 2016 have in place of a gather and a scatter."""
+    return gather.function(handle, np.arange(_opened(handle).size), flow_in, dtype=dtype, element_shape=element_shape)
+
+
+@kernel("_TensorArrayUnpack", "string, T, float32 -> flow_out: float32", shape=lambda *inputs: (), stateful=True)
+def unpack(handle: Array, value: Array, flow_in: Array) -> Array:
+    return scatter.function(handle, np.arange(len(value) if value.ndim else 0), value, flow_in)
+
+
 def _concat_shapes(*inputs: Spec, dtype: DType, element_shape_except0: TensorShape) -> tuple[Any, ...]:
     inner = dims_of(element_shape_except0)
     return None if inner is None else (UNKNOWN, *inner), (UNKNOWN,)
