@@ -39,3 +39,10 @@ def cloud():
 
     with pytest.MonkeyPatch.context() as patch, cloud.serving(patch) as proxy:
         yield proxy
+
+
+@pytest.fixture
+def guard_pages(monkeypatch):
+    import guard_pages
+
+    guard_pages.install(monkeypatch)

@@ -9,6 +9,8 @@ from reference import compiled, on_numpy
 
 import rillet as tf
 
+pytestmark = pytest.mark.usefixtures("guard_pages")
+
 CASES = int(os.environ.get("PROGRAMS", 16))
 SIZES = [1, 2, 3, 5, 7, 12, 16, 17, 31, 48, 64, 65, 100, 130, 300]
 

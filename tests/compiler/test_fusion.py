@@ -8,6 +8,8 @@ from harness import assert_close
 
 import rillet as tf
 
+pytestmark = pytest.mark.usefixtures("guard_pages")
+
 PROGRAMS = int(os.environ.get("PROGRAMS", 24))
 SIZES = [1, 2, 3, 4, 5, 8, 16, 17, 33]
 
