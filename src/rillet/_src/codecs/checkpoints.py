@@ -19,7 +19,7 @@ from rillet._src.codecs.sorted_table import read_table
 from rillet._src.core import dtypes
 from rillet._src.core.cell import aligned_empty
 from rillet._src.core.dtypes import DType
-from rillet._src.core.errors import DataLossError, NotFoundError, UnimplementedError, invalid
+from rillet._src.core.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError, invalid
 from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array
 
@@ -56,14 +56,20 @@ class CheckpointReader:
         return {name: list(entry.shape) for name, entry in self.entries.items()}
 
     def get_variable_to_dtype_map(self) -> dict[str, DType]:
-        return {name: tensors.to_dtype(entry.dtype_enum) for name, entry in self.entries.items()}
+        return {name: self._dtype(name) for name in self.entries}
+
+    def _dtype(self, name: str) -> DType:
+        try:
+            return tensors.to_dtype(self.entries[name].dtype_enum).base_dtype
+        except UnimplementedError as error:
+            raise error.within(f"{name} in {self.prefix}") from None
 
     def debug_string(self) -> bytes:
         names = protos.BundleEntryProto.DESCRIPTOR.fields_by_name["dtype"].enum_type.values_by_number
-        return "".join(
-            f"{name} ({names[entry.dtype_enum].name}) [{','.join(map(str, entry.shape))}]\n"
-            for name, entry in self.entries.items()
-        ).encode()
+        return b"".join(
+            _bytes(f"{name} ({getattr(names.get(kind), 'name', kind)}) [{','.join(map(str, shape))}]\n")
+            for name, (kind, shape, _) in self.entries.items()
+        )
 
     def entry(self, name: str) -> Entry:
         if name not in self.entries:
@@ -72,8 +78,7 @@ class CheckpointReader:
 
     def read(self, name: str, extents: Extents | None = None) -> tuple[Array, DType]:
         """A tensor or a part of it, however it was split when it was saved."""
-        entry = self.entry(name)
-        dtype = tensors.to_dtype(entry.dtype_enum)
+        entry, dtype = self.entry(name), self._dtype(name)
         if not dtype.is_numpy_compatible:
             raise UnimplementedError.of(f"{name} in {self.prefix} has dtype {dtype.name}, which cannot be read.")
         try:
@@ -91,6 +96,8 @@ class CheckpointReader:
                     if held == wanted:
                         return stored, dtype
                     pieces.append((_window(common, wanted), stored[_window(common, held)]))
+        except InvalidArgumentError as error:
+            raise error.within(f"{name} in {self.prefix}") from None
         except (ValueError, KeyError) as error:
             reason = "a part of it is missing" if isinstance(error, KeyError) else error
             raise DataLossError.of(f"{name} in checkpoint {self.prefix} is damaged: {reason}.") from None
@@ -113,7 +120,9 @@ class _Bundle(CheckpointReader):
         self._lock = Lock()
         index = f"{prefix}.index"
         table = read_table(index)
-        self._header = protos.parse(protos.BundleHeaderProto, table.pop(b"", b""), index)
+        if b"" not in table:
+            raise DataLossError.of(f"{index} is damaged: it has no header.")
+        self._header = protos.parse(protos.BundleHeaderProto, table.pop(b""), index)
         if self._header.endianness != protos.BundleHeaderProto.LITTLE:
             raise UnimplementedError.of(f"{index} was written on a big-endian machine, which is not supported.")
         self._places = {key: protos.parse(protos.BundleEntryProto, value, index) for key, value in table.items()}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rillet._src.codecs import protos
-from rillet._src.core import conversion, dtypes
+from rillet._src.core import conversion, dtypes, limits
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError, invalid
 from rillet._src.core.shapes import TensorShape
@@ -56,6 +56,7 @@ def to_array(proto: Any) -> tuple[Array, DType]:
         raise UnimplementedError.of(f"a stored tensor of dtype {dtype.name} cannot be read.")
     if min(shape, default=0) < 0:
         raise invalid(f"a stored tensor has the shape {list(shape)}, but all its sizes must be known.")
+    limits.check_size(shape, "a stored tensor")
     count, content = math.prod(shape), proto.tensor_content
     try:
         if content:

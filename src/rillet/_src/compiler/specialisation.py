@@ -19,7 +19,7 @@ from rillet._src.compiler.segments import Requirements, Segment, describe, ident
 from rillet._src.compiler.slots import Call, Slot, When, of_sizes, uniform
 from rillet._src.compiler.symbols import SMALLEST_SYMBOL, Assumptions, size_symbol
 from rillet._src.compiler.values import DenseList, Stored, UnsupportedError, Value, current_region
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, limits
 from rillet._src.core.context import Context, using
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import OpError
@@ -34,6 +34,7 @@ from rillet._src.graph.inference import infer
 
 _ALIASES = ("Identity", "IdentityN", "StopGradient")
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_GROWING = ("BroadcastTo", "Fill", "Range", "Tile")
 _LARGEST_FOLDED = 1024  # Larger results of core ops are computed natively, once, when the weights are prepared.
 _DEEPEST_DEMAND = 60
 # Any of these sends an op to the host, which raises the error again if it is one, with the real shapes and values.
@@ -236,6 +237,9 @@ class Specialiser(Context):
             raise NotStaticError("This shape comes from data.")
         for spec in specs:
             spec.dims = tuple(map(values.classified, spec.shape))
+            # Each look at a symbol costs a condition, so only ops that make size from nothing pay for one.
+            if op.name in _GROWING or all(type(size) is int for size in spec.shape):
+                limits.check_size(spec.shape, op.name)
         if is_constant and all(product(spec.shape) <= _LARGEST_FOLDED for spec in specs):
             return self._fold(op, inputs, attrs)
         outputs = [self.slot(spec.dtype, When.NATIVE, spec.dims) for spec in specs]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rillet._src.core.dtypes import DType
-from rillet._src.core.errors import FailedPreconditionError
+from rillet._src.core.errors import FailedPreconditionError, invalid
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array, Spec, dims_of
@@ -55,6 +55,8 @@ class Cell:
             return self.array
 
     def assign(self, array: Array | None) -> None:
+        if array is not None and array.dtype != self.contents.dtype.numpy:  # Native code trusts the declared one.
+            raise invalid(f"the variable {self.name!r} is {self.contents.dtype.name}, but is given {array.dtype}.")
         with self.lock:
             self.array, self._private = array, False
 

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rillet._src.core import dtypes
-from rillet._src.core.errors import InternalError, OpError, ResourceExhaustedError, UnavailableError
+from rillet._src.core import dtypes, limits
+from rillet._src.core.errors import InternalError, OpError, ResourceExhaustedError, UnavailableError, invalid
 from rillet._src.core.op import Op
 from rillet._src.core.shapes import NotStaticError
 from rillet._src.core.signature import Attrs
@@ -22,6 +22,7 @@ Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
 
+_NUMPY_REFUSALS = ValueError, IndexError, OverflowError
 _RUNNERS_KEPT = 512
 _LARGEST_VALUE_KEY = 64
 
@@ -35,7 +36,10 @@ def run_kernel(op: Op, attrs: Attrs, arrays: Sequence[Array]) -> list[Array]:
         if op.stateful or op.holds_objects:
             with np.errstate(all="ignore"):
                 return _results(op, attrs, arrays)
-        return QUIET.copy().run(_results, op, attrs, arrays)
+        try:
+            return QUIET.copy().run(_results, op, attrs, arrays)
+        except _NUMPY_REFUSALS as error:  # What the shape rule and the kernel's own checks have missed.
+            raise invalid(f"{op.name}: cannot run on shapes {[list(a.shape) for a in arrays]}: {error}") from error
     except MemoryError as error:
         raise ResourceExhaustedError.of(f"{op.name}: {error}") from None
     except UnavailableError as error:
@@ -59,7 +63,7 @@ def reference_runner(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequ
     def run(arrays: Sequence[Array]) -> list[Array]:
         try:
             result = QUIET.copy().run(function, *arrays)
-        except (OpError, MemoryError):
+        except (OpError, MemoryError, *_NUMPY_REFUSALS):
             return run_kernel(op, attrs, arrays)  # It words the error.
         if type(result) is np.ndarray and result.dtype is dtype:
             return [result]
@@ -82,6 +86,8 @@ def run_checked(
             outputs = op.output_specs(inputs, attrs)
         except NotStaticError:
             outputs = [Spec(dtype, None) for dtype in attrs.output_dtypes]
+        for spec in outputs:
+            limits.check_size(spec.dims or (), op.name)
         runner = choose(op, attrs, inputs, outputs)
         read = {position for position, spec in enumerate(inputs) if spec.was_read}
         if all(arrays[p].size <= _LARGEST_VALUE_KEY and arrays[p].dtype != object for p in read):

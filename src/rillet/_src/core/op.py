@@ -10,7 +10,7 @@ from rillet._src.core import dtypes
 from rillet._src.core.context import current, execute
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
-from rillet._src.core.errors import InvalidArgumentError, OpError
+from rillet._src.core.errors import InvalidArgumentError, OpError, invalid
 from rillet._src.core.overloads import NotDenseError
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.sharing import cached_property
@@ -170,6 +170,11 @@ class Op:
             result = function(*inputs, **attrs.keywords)
         except OpError as error:
             raise error.within(self.name) from error.__cause__
+        except IndexError:
+            for arg, value in zip(signature.inputs, inputs):
+                if arg.number_attr and not value:
+                    raise invalid(f"{self.name}: `{arg.name}` must hold at least one tensor.") from None
+            raise
         if signature.single_output:
             return (result,)
         if len(signature.outputs) <= 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, limits
 from rillet._src.core.attributes import KINDS
 from rillet._src.core.conversion import convert_to_tensor, holds_tensor
 from rillet._src.core.dtypes import DType
@@ -152,6 +152,9 @@ class Signature:
             for value in attrs[name] if isinstance(attrs[name], tuple) else (attrs[name],):
                 if value not in allowed:
                     raise invalid(f"`{name}` is {value!r}, but must be one of {', '.join(map(repr, allowed))}.")
+        for name in (arg.number_attr for arg in self.outputs if arg.number_attr):
+            if not 0 <= attrs[name] <= limits.MOST_OUTPUTS:
+                raise invalid(f"`{name}` is {attrs[name]}, but must be from 0 to {limits.MOST_OUTPUTS:,}.")
         attrs.output_dtypes = tuple(d.as_ref if arg.is_ref else d for arg in self.outputs for d in arg.dtypes(attrs))
         attrs.keywords = {name: attrs[name] for name in self.keywords}
         attrs.runners, attrs.value_inputs = {}, ()

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, limits
 from rillet._src.core.dtypes import DType
-from rillet._src.core.errors import OpError
+from rillet._src.core.errors import OpError, ResourceExhaustedError
 from rillet._src.core.op import Op
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.sharing import Lock
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from rillet._src.graph.importer import Library
 
 _LAST_WITHOUT_SCALAR_PLACEHOLDERS = 21  # Up to this GraphDef version, an empty shape meant an unknown one.
-_MOST_OUTPUTS = 100_000
 # The attributes that, by convention, give the types and shapes of an op's outputs.
 _TYPE_HINTS = ("Tout", "output_types", "component_types", "dtypes", "OUT_TYPE", "out_type", "dtype", "DstT", "T")
 _SHAPE_HINTS = ("_output_shapes", "output_shapes")
@@ -33,6 +32,17 @@ _STATEFUL_TWINS = {
     calls.stateless_if: calls.stateful_if,
     calls.stateless_case: calls.stateful_case,
     calls.stateless_while: calls.stateful_while,
+}
+
+# Ops that differ from a later one only in name, or in passing as a reference a handle that never changes.
+RENAMED = {
+    "PlaceholderV2": "Placeholder",
+    "TensorArrayPack": "_TensorArrayPack",
+    "TensorArrayUnpack": "_TensorArrayUnpack",
+    **{
+        f"TensorArray{name}": f"TensorArray{name}V2"
+        for name in ("", "Close", "Concat", "Gather", "Grad", "Read", "Scatter", "Size", "Split", "Write")
+    },
 }
 
 _decoding = Lock()
@@ -76,6 +86,15 @@ def canonical(reference: str) -> str:
     return reference if ":" in reference or reference.startswith("^") else f"{reference}:0"
 
 
+def declare(tensor: SymbolicTensor, dtype: DType, role: str) -> None:
+    """Holds a tensor to the dtype that its user states. For an unknown op, the first such statement beats a guess."""
+    definition = tensor.op.definition
+    if isinstance(definition, Unsupported):
+        tensor.dtype = definition.declared.setdefault(tensor.value_index, dtype)
+    if tensor.dtype.base_dtype is not dtype:
+        raise TypeError(f"{role} must be {dtype.name}, but {tensor.name!r} is {tensor.dtype.name}.")
+
+
 class ImportedOperation(Operation):
     """A node that holds its `NodeDef`, and fills in each of its fields on first use."""
 
@@ -86,12 +105,15 @@ class ImportedOperation(Operation):
     def __getattr__(self, name: str) -> Any:
         if name not in ("definition", "attrs", "outputs", "inputs", "control_inputs"):
             raise AttributeError(f"An Operation has no attribute {name!r}.")
-        with _decoding:
-            if "outputs" not in vars(self):
-                for node in postorder([self], ImportedOperation._typing_parents):
-                    node._decode()
-            if name not in vars(self):
-                self._link()
+        try:
+            with _decoding:
+                if "outputs" not in vars(self):
+                    for node in postorder([self], ImportedOperation._typing_parents):
+                        node._decode()
+                if name not in vars(self):
+                    self._link()
+        except RecursionError:
+            raise limits.too_deep(self.name) from None
         return vars(self)[name]
 
     @property
@@ -113,7 +135,8 @@ class ImportedOperation(Operation):
 
     @property
     def type(self) -> str:
-        return self.definition.name if self.proto.op in self.namespace.library else self.proto.op
+        name = self.proto.op
+        return self.definition.name if name in self.namespace.library else RENAMED.get(name, name)
 
     def _data_inputs(self) -> list[str]:
         return [reference for reference in self.proto.input if not reference.startswith("^")]
@@ -142,11 +165,17 @@ class ImportedOperation(Operation):
                     self._define(_STATEFUL_TWINS[op], self._bind(_STATEFUL_TWINS[op]))
                 return
             reason = None
+        except ResourceExhaustedError:
+            raise
         except (OpError, TypeError, ValueError, KeyError) as error:
             reason = f"cannot be used: {error.args[0]}"
         self._stand_in(reason)
 
     def _define(self, op: Op, attrs: Attrs) -> None:
+        if op.name == "Const" and attrs["value"].dtype is not attrs["dtype"]:
+            raise TypeError(f"`dtype` is {attrs['dtype'].name}, but `value` holds {attrs['value'].dtype.name}.")
+        if op in _STATEFUL_TWINS or op in _STATEFUL_TWINS.values() or op.name == "BatchFunction":
+            calls.check_bodies(attrs)
         self.definition, self.attrs = op, attrs
         self.outputs = [SymbolicTensor(self, index, dtype) for index, dtype in enumerate(attrs.output_dtypes)]
 
@@ -163,6 +192,8 @@ class ImportedOperation(Operation):
         if self.proto.op in library:
             body = library.function(self.proto.op)
             types = tuple(tensor.dtype for tensor in body.inputs)
+            if len(types) != len(references):
+                raise ValueError(f"the function takes {len(types)} inputs, but is given {len(references)}.")
             return op.bind(types, {"Tin": types, "Tout": tuple(tensor.dtype for tensor in body.outputs), "f": body})
         given = self._given(op)
         known = op.signature.defaults | given
@@ -194,7 +225,7 @@ class ImportedOperation(Operation):
                     raise TypeError(f"`{key}` {error}.") from None
             elif not key.startswith("_") and key not in op.signature.ignores:
                 raise TypeError(f"the attribute `{key}` is unknown.")
-        if op.name == "Placeholder" and given.get("shape") == ():
+        if self.proto.op == "Placeholder" and given.get("shape") == ():
             if library.producer <= _LAST_WITHOUT_SCALAR_PLACEHOLDERS:
                 del given["shape"]
         elif "frame_name" in given:  # Two imports of one loop are two loops.
@@ -207,12 +238,7 @@ class ImportedOperation(Operation):
         try:
             inputs = [namespace.tensor(text) for text in self._data_inputs()]
             for position, (tensor, dtype) in enumerate(zip(inputs, self.attrs.input_dtypes)):
-                if isinstance(tensor.op.definition, Unsupported):
-                    tensor.dtype = dtype  # What its consumer declares is surer than any guess.
-                elif tensor.dtype.base_dtype is not dtype:
-                    raise TypeError(
-                        f"input {position} must be {dtype.name}, but {tensor.name!r} is {tensor.dtype.name}."
-                    )
+                declare(tensor, dtype, f"input {position}")
         except (KeyError, TypeError) as error:
             self._stand_in(f"cannot be used: {error.args[0]}")
         self.inputs = inputs
@@ -231,7 +257,7 @@ class ImportedOperation(Operation):
 
     def output(self, index: int) -> SymbolicTensor:
         """An unknown op has whatever outputs are asked of it, so that they can be fed."""
-        if isinstance(self.definition, Unsupported) and len(self.outputs) <= index < _MOST_OUTPUTS:
+        if isinstance(self.definition, Unsupported) and len(self.outputs) <= index < limits.MOST_OUTPUTS:
             hints = self._type_hints()
             for position in range(len(self.outputs), index + 1):
                 self.outputs.append(SymbolicTensor(self, position, hints[min(position, len(hints) - 1)]))

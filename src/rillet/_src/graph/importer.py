@@ -11,7 +11,7 @@ import numpy as np
 
 from rillet._src.codecs import protos
 from rillet._src.codecs.tensors import to_dtype
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, limits
 from rillet._src.core.context import current, runtime, using
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.errors import NotFoundError, UnimplementedError, invalid
@@ -23,7 +23,7 @@ from rillet._src.core.text import as_text
 from rillet._src.graph import safety
 from rillet._src.graph.function import Function, trace
 from rillet._src.graph.graph import Graph
-from rillet._src.graph.imported import Namespace, canonical
+from rillet._src.graph.imported import RENAMED, Namespace, canonical, declare
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.graph.ordering import postorder
 from rillet._src.graph.pruning import convert, prune
@@ -43,8 +43,9 @@ class ImportedFunction(Function):
     @property
     def nodes(self) -> list[Operation]:
         if "nodes" not in vars(self):
-            nodes = unchecked_nodes(self)
-            require_supported(nodes)
+            with limits.bounded_depth(self.name):
+                nodes = unchecked_nodes(self)
+                require_supported(nodes)
             vars(self)["nodes"] = nodes
         return vars(self)["nodes"]
 
@@ -80,7 +81,7 @@ class Library:
     def op(self, name: str) -> Op | None:
         """The op that this file's nodes of this type run."""
         if name not in self._ops:
-            self._ops[name] = safety.admit(name, self.resources)
+            self._ops[name] = safety.admit(RENAMED.get(name, name), self.resources)
         return self._ops[name]
 
     def function(self, name: str) -> ImportedFunction:
@@ -94,7 +95,7 @@ class Library:
             self._reading.add(key)
             try:
                 self._functions.setdefault(name, self._read(self.definitions[name]))
-            except (KeyError, ValueError) as error:
+            except (KeyError, TypeError, ValueError) as error:
                 raise invalid(f"the function {name!r} is damaged: {error.args[0]}") from None
             finally:
                 self._reading.remove(key)
@@ -108,6 +109,8 @@ class Library:
             namespace.given[canonical(arg.name)] = tensor = graph.placeholder(_argument_spec(definition, position))
             tensor.op.name = arg.name
         inputs = list(namespace.given.values())
+        if len(inputs) != len(signature.input_arg):
+            raise ValueError("Two of its arguments have one name.")
         namespace.given |= {f"^{tensor.op.name}": tensor.op for tensor in inputs}
         for proto in definition.node_def:
             namespace.add(proto, proto.name)
@@ -117,7 +120,8 @@ class Library:
         graph.nodes = nodes if is_dataflow else _in_order(nodes, namespace)
         outputs = [namespace.tensor(definition.ret[arg.name]) for arg in signature.output_arg]
         for tensor, arg in zip(outputs, signature.output_arg):
-            tensor.dtype = to_dtype(arg.type).base_dtype if arg.type else tensor.dtype
+            if arg.type:
+                declare(tensor, to_dtype(arg.type).base_dtype, f"the result {arg.name!r}")
         required = {namespace.producer(name) for name in definition.control_ret.values()}
         function = ImportedFunction(signature.name, graph, inputs, outputs, [n for n in graph.nodes if n in required])
         function = self._converted(function) if is_dataflow else function

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from rillet._src.core import limits
 from rillet._src.core.attributes import DTypes
-from rillet._src.core.errors import NotFoundError, OpError, invalid
+from rillet._src.core.dtypes import DType
+from rillet._src.core.errors import NotFoundError, OpError, ResourceExhaustedError, invalid
 from rillet._src.core.op import Op
 from rillet._src.graph.function import Function
 from rillet._src.graph.nodes import Operation
@@ -29,6 +31,7 @@ class Unsupported(Op):
         self.shape_rule = self.gradient_rule = None
         self._declaration = "*Tin -> *Tout", {}, ()
         self._bindings = {}
+        self.declared: dict[int, DType] = {}  # The outputs' dtypes, as their users state them.
 
 
 def _error(stand_ins: list[Unsupported]) -> OpError:
@@ -52,16 +55,23 @@ def bodies_of(node: Operation) -> Iterator[Function]:
 def nested_nodes(nodes: Iterable[Operation]) -> list[Operation]:
     """These nodes, and those that the functions that they call need, at any depth."""
     found = list(nodes)
+    called: dict[Function, list[Function]] = {}
 
     def callees(function: Function) -> list[Function]:
         inner = unchecked_nodes(function)
         found.extend(inner)
-        return [body for node in inner for body in bodies_of(node)]
+        return called.setdefault(function, [body for node in inner for body in bodies_of(node)])
 
     def refuse(function: Function) -> None:
         raise invalid(f"The function {function.name!r} calls itself, and recursion is not supported.")
 
-    postorder([body for node in found for body in bodies_of(node)], callees, refuse)
+    sizes: dict[Function, int] = {}
+    with limits.bounded_depth("a function"):
+        for function in postorder([body for node in found for body in bodies_of(node)], callees, refuse):
+            sizes[function] = len(unchecked_nodes(function)) + sum(sizes[body] for body in called[function])
+            if sizes[function] > limits.MOST_NODES:
+                reason = f"has more than {limits.MOST_NODES:,} nodes, counting those of each call"
+                raise ResourceExhaustedError.of(f"The function {function.name!r} {reason}.")
     return found
 
 

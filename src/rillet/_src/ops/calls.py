@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rillet._src.core import cancellation
+from rillet._src.core import cancellation, dtypes
 from rillet._src.core.attributes import Bodies, DTypes, Shapes
 from rillet._src.core.context import Body, runtime
+from rillet._src.core.errors import invalid
 from rillet._src.core.op import Op
+from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array, Spec, dims_of
 
 
@@ -27,6 +29,23 @@ def _branch_specs(branches: Sequence[Body]) -> list[Spec]:
     for branch in branches[1:]:
         specs = [either(spec, output.spec) for spec, output in zip(specs, branch.outputs)]
     return specs
+
+
+def check_bodies(attrs: Attrs) -> None:
+    """Refuses a call, branch or loop from a file if its functions do not take and give the dtypes that it states."""
+    taken = attrs["Tin"] + attrs.get("Tcaptured", ()) if "Tin" in attrs else attrs.input_dtypes
+    bodies = [attrs[name] for name in ("f", "then_branch", "else_branch", "body") if name in attrs]
+    bodies += attrs.get("branches", ())
+    if attrs.get("branches") == ():
+        raise invalid("`branches` must not be empty.")
+    expected = [(body, attrs.output_dtypes) for body in bodies]
+    if "cond" in attrs:  # It gives one tensor, of any dtype.
+        expected.append((attrs["cond"], [x.dtype for x in attrs["cond"].outputs[:1]] or [dtypes.bool_]))
+    for body, given in expected:
+        for verb, tensors, wanted in ("take", body.inputs, taken), ("give", body.outputs, given):
+            found, stated = ([dtype.base_dtype.name for dtype in each] for each in ([x.dtype for x in tensors], wanted))
+            if found != stated:
+                raise invalid(f"the function {body.name!r} must {verb} {stated}, but {verb}s {found}.")
 
 
 def is_true(condition: Array) -> bool:

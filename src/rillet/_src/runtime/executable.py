@@ -8,7 +8,7 @@ from typing import Any
 from rillet._src.backends.cpu import timeline
 from rillet._src.backends.cpu.calls import Binding, FailedError, StaleError, prepared_call
 from rillet._src.compiler.segments import Instruction, Registers, Stage, identify
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, limits
 from rillet._src.core.cell import Cell
 from rillet._src.core.errors import ResourceExhaustedError
 from rillet._src.core.shapes import TensorShape
@@ -181,6 +181,8 @@ class Executable:
             return self._run_stages(arrays, borrowed, shapes)
         except (MemoryError, OverflowError) as error:
             raise ResourceExhaustedError.of(f"{self.function.name}: out of memory: {error}") from None
+        except RecursionError:
+            raise limits.too_deep(self.function.name) from None
 
     def _run_stages(self, arrays: Sequence[Array], borrowed: bool, shapes: Any) -> list[Array]:
         assert len(arrays) == self.count

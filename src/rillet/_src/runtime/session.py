@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rillet._src.core import cancellation
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.errors import CancelledError, NotFoundError, invalid
 from rillet._src.core.kernels import Runner
@@ -69,7 +70,8 @@ class Session:
     def run(self, fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None) -> Any:
         """The values of `fetches`: tensors, operations or their names, in any nest. `feed_dict` overrides tensors."""
         if options is not None and options.timeout_in_ms > 0:
-            raise NotImplementedError("Session.run: `options.timeout_in_ms` is not supported.")
+            with cancellation.time_limit(options.timeout_in_ms / 1000):
+                return self.run(fetches, feed_dict)
         if feed_dict is None:
             feed_dict = {}
         elif type(feed_dict) is not dict and not isinstance(feed_dict, Mapping):

@@ -13,10 +13,11 @@ from rillet._src.compiler import cache
 from rillet._src.compiler.fingerprints import Fingerprint
 from rillet._src.compiler.segments import Input, Instruction, Segment, Stage
 from rillet._src.core import monitoring
-from rillet._src.core.errors import InternalError
+from rillet._src.core.errors import InternalError, invalid
 from rillet._src.core.sharing import Lock, cached_property
 from rillet._src.core.specs import Array
 from rillet._src.graph.function import Function
+from rillet._src.graph.support import require_supported
 from rillet._src.ops import calls
 
 _VARIANTS_KEPT = 64
@@ -43,6 +44,9 @@ class Variants:
 
     def find(self, registers: Mapping[int, Array]) -> tuple[Stage, Variants, dict[str, int]]:
         """A stage, what follows it, and its symbols' values."""
+        for register, given in self.segment.inputs.items():  # Native code would read past a narrower array.
+            if registers[register].dtype != given.dtype.numpy:
+                raise invalid(f"a tensor is declared as {given.dtype.name}, but holds {registers[register].dtype}.")
         known = self.stages
         for stage, following in known:
             if (sizes := stage.requirements.match(registers)) is not None:
@@ -119,6 +123,7 @@ def segment_of(function: Function, bound: int = 0, polymorphic: bool = False) ->
 
 def variants_of(function: Function, bound: int, polymorphic: bool) -> Variants:
     """Shared by all functions with the same content, such as traces that differ only in their batch size."""
+    require_supported(function.nodes)
     fingerprint, segment = Fingerprint(function), segment_of(function, bound, polymorphic)
     key = cache.key_of(fingerprint.key, segment.inputs, target.host())
     return _alive.setdefault(key, Variants(segment, key, fingerprint))

@@ -20,7 +20,7 @@ from rillet._src.graph.pruning import prune
 from rillet._src.graph.scopes import get_default_graph
 from rillet._src.ops.resources import Resources
 from rillet._src.saving.graph_variables import graph_variable
-from rillet._src.saving.model_files import INIT_SIGNATURE, ModelFolder, assets_of, decode
+from rillet._src.saving.model_files import INIT_SIGNATURE, DamagedModelError, ModelFolder, assets_of, decode
 
 VARIABLE_COLLECTIONS = (
     "variables", "trainable_variables", "local_variables", "model_variables", "moving_average_variables",
@@ -35,10 +35,12 @@ def read_meta_graph(source: Any) -> Any:
     path = files.as_path(source)
     try:
         meta_graph = decode(protos.MetaGraphDef, files.read_bytes(path), path)
-    except (NotFoundError, DataLossError) as error:
+    except NotFoundError as error:
         raise OSError(error.message) from None
+    except DataLossError as error:
+        raise DamagedModelError.of(error.message) from None
     if not meta_graph.graph_def.node:
-        raise OSError(f"{path} is not a MetaGraph: it holds no graph.")
+        raise DamagedModelError.of(f"{path} is not a MetaGraph: it holds no graph.")
     return meta_graph
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from rillet._src import files
 from rillet._src.codecs import protos
-from rillet._src.core.errors import DataLossError, NotFoundError, PermissionDeniedError
+from rillet._src.core import limits
+from rillet._src.core.errors import DataLossError, NotFoundError, OpError, PermissionDeniedError
 from rillet._src.files import access, atomic
 
 MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -25,6 +27,10 @@ _LOOKALIKES = {
 }
 
 
+class DamagedModelError(DataLossError, OSError):
+    """TensorFlow raises the second of these classes for a model's main file, and the first for its checkpoint."""
+
+
 def decode(kind: Any, data: bytes, path: str) -> Any:
     """A message in either binary or text format."""
     for (offset, start), description in _LOOKALIKES.items():
@@ -37,6 +43,18 @@ def decode(kind: Any, data: bytes, path: str) -> Any:
         if b"\0" in data or b"\x12" in data:  # These are in every binary graph, and in no text.
             raise
     return protos.parse_text(kind, data, path)
+
+
+@contextmanager
+def interpreting(path: str) -> Iterator[None]:
+    """Names the file in errors. Its parts refer to each other in too many ways to check each one before it is used."""
+    try:
+        with limits.bounded_depth(path):
+            yield
+    except OpError as error:
+        raise error if path in error.message else error.within(path) from error.__cause__
+    except (AttributeError, LookupError, TypeError, ValueError, StopIteration) as error:
+        raise DamagedModelError.of(f"{path} is damaged: its parts do not fit together ({error!r}).") from error
 
 
 def contains_saved_model(export_dir: Any) -> bool:
@@ -64,9 +82,9 @@ class ModelFolder:
         try:
             self.meta_graphs = decode(protos.SavedModel, files.read_bytes(self.main), self.main).meta_graphs
         except DataLossError as error:
-            raise OSError(error.message) from None
+            raise DamagedModelError.of(error.message) from None
         if not self.meta_graphs or not all(each.HasField("graph_def") for each in self.meta_graphs):
-            raise OSError(f"{self.main} is not a SavedModel: it holds no graph.")
+            raise DamagedModelError.of(f"{self.main} is not a SavedModel: it holds no graph.")
         protos.allow_pickling("MetaGraphDef", "FunctionSpec")
         self._root = access.resolve(self.path or ".")
         self.checkpoint = files.join(self._root, "variables", "variables")

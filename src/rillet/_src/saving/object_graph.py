@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -48,10 +48,7 @@ _LONGEST_LIST = 1 << 20
 
 def load_objects(folder: ModelFolder, meta_graph: Any) -> Any:
     """The root object, with its variables restored and its resources initialized."""
-    try:
-        return _Loader(folder, meta_graph).load()
-    except IndexError:
-        raise DataLossError.of(f"{folder.main} is damaged: it refers to an object that it does not hold.") from None
+    return _Loader(folder, meta_graph).load()
 
 
 class _Loader:
@@ -115,17 +112,18 @@ class _Loader:
                 return self._function(node.function)
             case "bare_concrete_function":
                 saved = node.bare_concrete_function
-                read = partial(self._parts, saved.concrete_function_name, saved.function_spec)
-                return LoadedFunction(read, self.lock, saved.argument_keywords)
+                return self._trace(saved.concrete_function_name, saved.function_spec, saved.argument_keywords)
             case "constant" | "captured_tensor":
                 return None
         if node.user_object.identifier in _CONTAINERS:
             return _CONTAINERS[node.user_object.identifier]()
         return LoadedCallable() if any(child.local_name == "__call__" for child in node.children) else LoadedObject()
 
+    def _trace(self, name: str, function_spec: Any, keywords: Sequence[str] = ()) -> LoadedFunction:
+        return LoadedFunction(partial(self._parts, name, function_spec), self.lock, keywords, self.folder.main)
+
     def _function(self, saved: Any) -> RestoredFunction:
-        reads = [partial(self._parts, name, saved.function_spec) for name in saved.concrete_functions]
-        traces = [LoadedFunction(read, self.lock) for read in reads]
+        traces = [self._trace(name, saved.function_spec) for name in saved.concrete_functions]
         name = saved.concrete_functions[0].removeprefix("__inference_").rpartition("_")[0] if traces else "function"
         function = RestoredFunction(name, traces, structures.python_signature(saved.function_spec) or _ANY_ARGUMENTS)
         vars(function)["_function_spec"] = saved.function_spec
@@ -192,7 +190,11 @@ class _Loader:
         rest = list(signature.parameters.values())[len(args) :] if signature else []
         omitted = [p.default for p in rest if p.kind is p.POSITIONAL_OR_KEYWORD and p.name not in kwargs]
         args = (*args, *[default for default in omitted if default is not inspect.Parameter.empty])
-        return Parts(self._bound[name], (args, kwargs), structures.decode(saved.output_signature), signature)
+        outputs = structures.decode(saved.output_signature)
+        count = sum(isinstance(leaf, DenseSpec) for leaf in nest.flatten(outputs, expand_composites=True))
+        if count > len(unbound.outputs):
+            raise DataLossError.of(f"{name!r} has {len(unbound.outputs)} results, but is recorded with {count}.")
+        return Parts(self._bound[name], (args, kwargs), outputs, signature)
 
     def _bind(self, unbound: Function, arguments: Any, captured: Any) -> Function:
         function = copy.copy(unbound)

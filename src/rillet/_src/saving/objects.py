@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from rillet._src.codecs import tensors
@@ -17,6 +18,7 @@ from rillet._src.graph.function import Function
 from rillet._src.ops.variable import Variable
 from rillet._src.runtime.concrete import ConcreteFunction
 from rillet._src.runtime.quick import QuickCallable
+from rillet._src.saving.model_files import interpreting
 
 
 class LoadedObject(AutoTrackable):
@@ -86,9 +88,9 @@ class LoadedFunction(ConcreteFunction):
     A model's functions share `lock`, since reading one may make resources that they all use.
     """
 
-    def __init__(self, read: Callable[[], Parts], lock: Lock, keywords: Sequence[str] = ()) -> None:
+    def __init__(self, read: Callable[[], Parts], lock: Lock, keywords: Sequence[str] = (), path: str = "") -> None:
         QuickCallable.__init__(self)
-        self._read, self._keywords, self._reading = read, list(keywords), lock
+        self._read, self._keywords, self._reading, self._path = read, list(keywords), lock, path
         self._key, self._method, self._given_defaults = "", "", dict[str, Tensor]()
 
     def as_signature(self, key: str, signature_def: Any) -> LoadedFunction:
@@ -106,8 +108,9 @@ class LoadedFunction(ConcreteFunction):
 
     def _complete(self) -> None:
         if "function" not in vars(self):
-            parts = self._read()
-            whole = ConcreteFunction(*parts)
+            with interpreting(self._path) if self._path else nullcontext():
+                parts = self._read()
+                whole = ConcreteFunction(*parts)
             is_flat = all(isinstance(whole._expected[key], DenseSpec) for key, _ in whole._inputs)
             aliases = {alias: key for alias, (key, _) in zip(self._keywords, whole._inputs) if is_flat}
             if not parts.arguments[0]:  # A signature's inputs may also go by position.
@@ -117,7 +120,7 @@ class LoadedFunction(ConcreteFunction):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy reads itself again, from a copy of the model."""
-        kept = "_read", "_keywords", "_reading", "_key", "_method", "_given_defaults"
+        kept = "_read", "_keywords", "_reading", "_path", "_key", "_method", "_given_defaults"
         return {"_calls": {}, **{name: vars(self)[name] for name in kept}}
 
     def _resolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[ConcreteFunction, list[Any]]:

@@ -71,7 +71,7 @@ class PrunedModel(AutoTrackable):
         names, lock = self._open(), Lock()
         self.asset_paths = [Asset(folder.asset_path(asset.filename)) for asset in assets_of(meta_graph)]
         saved = signatures_of(meta_graph)
-        functions = {key: LoadedFunction(partial(self._signature, key), lock) for key in saved}
+        functions = {key: LoadedFunction(partial(self._signature, key), lock, (), folder.main) for key in saved}
         self.signatures = Signatures({key: functions[key].as_signature(key, saved[key]) for key in saved})
         meta_graphs.restore_variables(folder.checkpoint, meta_graph, names, self._self_resources)
         try:

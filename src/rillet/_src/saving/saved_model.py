@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rillet._src.core.context import runtime, using
-from rillet._src.saving.model_files import ModelFolder
+from rillet._src.saving.model_files import ModelFolder, interpreting
 
 
 class LoadOptions(NamedTuple):
@@ -60,7 +60,7 @@ def load(export_dir: Any, tags: Any = None, options: LoadOptions | None = None) 
         raise NotImplementedError("saved_model.load: `experimental_skip_checkpoint` is not supported.")
     folder = ModelFolder(export_dir)
     meta_graph = folder.meta_graph(tags)
-    with using(runtime()):
+    with using(runtime()), interpreting(folder.main):
         if meta_graph.object_graph_def.nodes:
             from rillet._src.saving.object_graph import load_objects
 
@@ -85,6 +85,7 @@ def load_into_session(
     meta_graph = folder.meta_graph(tags)
     with sess.graph.as_default():
         namespace = meta_graphs.add_meta_graph(meta_graph, import_scope, clear_devices, input_map, folder)
-    meta_graphs.restore_variables(folder.checkpoint, meta_graph, namespace, sess.resources)
-    meta_graphs.run_once(sess.graph, {}, meta_graphs.init_nodes(meta_graph, namespace), sess.resources)
+    with interpreting(folder.main):
+        meta_graphs.restore_variables(folder.checkpoint, meta_graph, namespace, sess.resources)
+        meta_graphs.run_once(sess.graph, {}, meta_graphs.init_nodes(meta_graph, namespace), sess.resources)
     return meta_graph
