@@ -18,7 +18,7 @@ def guarded(shape, dtype, at_end=True, alignment=1):
     size = int(np.prod(shape)) * dtype.itemsize
     inner = -(-size // PAGE) * PAGE
     try:
-        memory = np.frombuffer(mmap.mmap(-1, inner + 2 * PAGE), np.uint8)
+        memory = np.frombuffer(mmap.mmap(-1, inner + 2 * PAGE, mmap.MAP_PRIVATE), np.uint8)
     except OSError as error:
         raise MemoryError from error
     for start in 0, PAGE + inner:
