@@ -31,7 +31,7 @@ def recurrent(tf, folder):
     states = layers.LSTM(5, return_sequences=True)(layers.Embedding(9, 4)(tokens))
     attended = layers.MultiHeadAttention(2, 3)(states, states)
     model = tf.keras.Model(tokens, layers.Dense(3)(layers.GRU(4)(states + attended)))
-    model.compile(tf.optimizers.SGD(0.5, 0.9), tf.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.compile(tf.optimizers.Adagrad(0.1), tf.losses.SparseCategoricalCrossentropy(from_logits=True))
     batches = tf.data.Dataset.from_tensor_slices((TOKENS, LABELS)).batch(8, drop_remainder=True)
     return model.fit(batches, epochs=3, shuffle=False, verbose=0).history["loss"], model.get_weights()
 
@@ -41,7 +41,20 @@ def preprocessing(tf, folder):
     words = layers.TextVectorization(output_sequence_length=4)
     words.adapt(TEXTS)
     augmented = tf.data.Dataset.from_tensor_slices(IMAGES).batch(12).map(layers.RandomFlip(seed=1))
-    return words(TEXTS), list(augmented)
+    weighted = layers.TextVectorization(output_mode="tf_idf", ngrams=2)
+    weighted.adapt(TEXTS)
+    return words(TEXTS), weighted(TEXTS), list(augmented)
+
+
+def saving(tf, folder):
+    def build():
+        return tf.keras.Sequential([tf.keras.layers.Dense(3), tf.keras.layers.Dense(2)])
+
+    model, unbuilt, x = build(), build(), tf.constant(IMAGES[:, 0, 0])
+    model(x)
+    tf.train.Checkpoint(model=unbuilt).restore(tf.train.Checkpoint(model=model).save(f"{folder}/late"))
+    tf.saved_model.save(model, f"{folder}/saved")
+    return unbuilt(x), tf.saved_model.load(f"{folder}/saved").signatures["serving_default"](x)
 
 
 def operations(tf, folder):
@@ -56,7 +69,7 @@ def operations(tf, folder):
     ]
 
 
-PROGRAMS = [convolutional, recurrent, preprocessing, operations]
+PROGRAMS = [convolutional, recurrent, preprocessing, saving, operations]
 
 
 def results(tf, folder):

@@ -59,7 +59,11 @@ class AutoTrackable(Trackable):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if WAITING in self.__dict__:
+        attributes = self.__dict__
+        if not attributes.get("_self_setattr_tracking", True) and isinstance(value, list | dict):
+            # `None` stands for later values too: Keras replaces these lists, with their items in other places.
+            attributes["_self_untracked"] = attributes.get("_self_untracked", {}) | {name: None}
+        if WAITING in attributes:
             self._resume_restores(name)
 
     def __delattr__(self, name: str) -> None:
@@ -73,7 +77,7 @@ class AutoTrackable(Trackable):
         return methods | {
             name: value
             for name, value in vars(self).items()
-            if not name.startswith("_self_") and untracked.get(name) != id(value)
+            if not name.startswith("_self_") and untracked.get(name, 0) not in (id(value), None)
         }
 
 

@@ -323,7 +323,10 @@ class Dataset(CompositeTensor, Trackable, structure.Described):
         deterministic: bool | None = None,
         name: Name = None,
     ) -> Dataset:
-        return self._batched(batching.Batch, self.element_spec, scalar(batch_size, "batch_size"), drop_remainder)
+        size = scalar(batch_size, "batch_size")
+        batches = self._batched(batching.Batch, self.element_spec, size, drop_remainder)
+        vars(batches)["_batch_size"] = size  # Keras's `split_dataset` looks for it.
+        return batches
 
     def padded_batch(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from rillet._src.core import dtypes, nest
@@ -16,6 +17,7 @@ from rillet._src.core.tensor import Tensor
 from rillet._src.core.type_specs import CompositeTensor, TypeSpec
 from rillet._src.graph.function import Function, as_outputs, fill_outputs, plain_spec, trace
 from rillet._src.ops import basic, calls, casting, debugging, joining, logic, reductions, shaping
+from rillet._src.ops.indexed_slices import IndexedSlices
 from rillet._src.ops.variable import variables_of, watch_variables
 
 Thunk = Callable[[], Any]
@@ -59,6 +61,15 @@ def _kinds(result: Any) -> list[str]:
     return ["None" if x is None else x.dtype.base_dtype.name for x in nest.flatten(result, expand_composites=True)]
 
 
+def _with_long_indices(function: Function, template: Any) -> Any:
+    def widened(x: Any) -> Any:
+        if not isinstance(x, IndexedSlices):
+            return x
+        return IndexedSlices(x.values, casting.cast(x.indices, dtypes.int64), x.dense_shape)
+
+    return nest.map_structure(widened, fill_outputs(template, function.replay(function.captures)))
+
+
 def branch(selector: Tensor, thunks: Sequence[Thunk], is_case: bool, name: str) -> Any:
     """Traces each function of no arguments, and adds the node that runs one of them."""
     results = []
@@ -69,6 +80,11 @@ def branch(selector: Tensor, thunks: Sequence[Thunk], is_case: bool, name: str) 
         return outputs
 
     traced = [trace(lambda thunk=thunk: flat(thunk), [], f"{name}_branch") for thunk in thunks]
+    kinds = [[x.indices.dtype for x in nest.flatten(each) if isinstance(x, IndexedSlices)] for each in results]
+    if any(each != kinds[0] for each in kinds):  # As in TensorFlow, slices may differ in the type of their indices.
+        first, results = results, []
+        again = [partial(_with_long_indices, *pair) for pair in zip(traced, first)]
+        traced = [trace(lambda thunk=thunk: flat(thunk), [], f"{name}_branch") for thunk in again]
     for result in results[1:]:
         nest.assert_same_structure(results[0], result, check_types=False, expand_composites=True)
         if _kinds(result) != _kinds(results[0]):

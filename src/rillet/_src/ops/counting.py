@@ -134,6 +134,7 @@ def bincount(
     if axis not in (None, 0, -1):
         raise ValueError(f"`axis` must be 0 or -1, but is {axis}.")
     values = convert_to_tensor(_flat_values(arr), dtype_hint=None if hasattr(arr, "dtype") else dtypes.int32)
+    values = values if values.dtype is dtypes.int64 else casting.cast(values, dtypes.int32)
     size = arithmetic.maximum(reductions.reduce_max(values), -1) + 1
     if minlength is not None:
         size = arithmetic.maximum(size, casting.cast(minlength, size.dtype))

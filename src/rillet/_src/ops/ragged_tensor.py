@@ -276,6 +276,9 @@ class RaggedTensor(CompositeTensor):
     def nested_value_rowids(self, name: str | None = None) -> tuple[Tensor, ...]:
         return tuple(level.value_rowids() for level in self._levels)
 
+    def _dynamic_shape(self, out_type: DType) -> RaggedShape:
+        return RaggedShape(self, out_type)
+
     def bounding_shape(self, axis: Any = None, name: str | None = None, out_type: Any = None) -> Tensor:
         """The shape of the smallest dense tensor that holds this one."""
         longest = [arithmetic.maximum(reductions.reduce_max(lengths), 0) for lengths in self.nested_row_lengths()]
@@ -464,6 +467,20 @@ for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "
     setattr(RaggedTensor, f"__r{_name}__", _operator(getattr(operator, f"__{_name}__"), reflected=True))
 for _name in ["lt", "le", "gt", "ge", "eq", "ne"]:
     setattr(RaggedTensor, f"__{_name}__", _operator(getattr(operator, _name), reflected=False))
+
+
+class RaggedShape:
+    """What `shape` gives for a ragged tensor. It can be indexed by an axis that is not ragged."""
+
+    def __init__(self, tensor: RaggedTensor, dtype: DType) -> None:
+        self._tensor, self.dtype = tensor, dtype
+
+    def __getitem__(self, axis: int) -> Tensor:
+        tensor = self._tensor
+        axis = range(len(tensor.shape))[axis]
+        if 0 < axis <= tensor.ragged_rank and tensor.shape[axis] is None:
+            raise ValueError(f"Axis {axis} of a tensor of shape {tensor.shape} is ragged, so it has no one size.")
+        return tensor.bounding_shape(out_type=self.dtype)[axis] if axis else tensor.nrows(self.dtype)
 
 
 class RaggedTensorSpec(TypeSpec):

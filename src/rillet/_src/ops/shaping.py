@@ -87,6 +87,8 @@ def shape(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
         return EagerTensor(_fitted(input.array.shape, out_type), out_type)
     if getattr(input, "dense_shape", None) is not None:
         return casting.cast(input.dense_shape, out_type)
+    if hasattr(input, "_dynamic_shape"):
+        return input._dynamic_shape(out_type)
     return shape_op(input, out_type=out_type, name=name)
 
 

@@ -83,7 +83,7 @@ class Export:
         if given is None:
             functions = [child for child in children.values() if isinstance(child, QuickCallable)]
             functions = [self.root] if isinstance(self.root, QuickCallable) else functions
-            given = loaded or children.get("_default_save_signature") or self._obvious(functions)
+            given = loaded or getattr(self.root, "_default_save_signature", None) or self._obvious(functions)
         if not isinstance(given, Mapping):
             given = {names.DEFAULT_SERVING_SIGNATURE_DEF_KEY: given}
         return Signatures(given)
