@@ -217,3 +217,44 @@ def test_other_places(tmp_path, monkeypatch):
         assert int(tf.saved_model.load(folder).second) == version
         assert {*tf.io.gfile.listdir(folder)} - {"outside", "assets"} == {"saved_model.pb", "variables"}
     assert (tmp_path / "link").is_symlink() and (tmp_path / "real" / "outside").is_symlink()
+
+
+@pytest.fixture
+def synced(monkeypatch):
+    """The inodes that have been synced before each rename over a file or exchange of folders, and in the end."""
+    inodes, moments = set(), []
+    fsync, replace, exchange = os.fsync, os.replace, atomic.exchange
+
+    def noting(function):
+        def noted(source, target):
+            if os.path.exists(target):
+                moments.append((os.path.basename(target), set(inodes)))
+            function(source, target)
+
+        return noted
+
+    monkeypatch.setattr(os, "fsync", lambda file: inodes.add(os.fstat(file).st_ino) or fsync(file))
+    monkeypatch.setattr(os, "replace", noting(replace))
+    monkeypatch.setattr(atomic, "exchange", noting(exchange))
+    return inodes, moments
+
+
+@pytest.mark.parametrize(
+    ("switch", "save", "pattern"),
+    [
+        ("state", lambda model, path: tf.saved_model.save(model, path), "state/**/*"),
+        ("state.index", lambda model, path: tf.train.Checkpoint(model).write(path), "state.data*"),
+        ("checkpoint", lambda model, path: tf.train.Checkpoint(model).save(path + str(time.time_ns())), "state*"),
+    ],
+)
+def test_new_state_is_on_the_disk_before_it_replaces_old(tmp_path, synced, switch, save, pattern):
+    (inodes, moments), model = synced, tf.Module()
+    model.weight = tf.Variable(1.0)
+    save(model, str(tmp_path / "state"))
+    assert not inodes
+    old = set(tmp_path.glob(pattern)) if switch == "checkpoint" else set()
+    save(model, str(tmp_path / "state"))
+    new = {path.stat().st_ino for path in set(tmp_path.glob(pattern)) - old}
+    assert new
+    assert new <= next(before for name, before in moments if name == switch)
+    assert tmp_path.stat().st_ino in inodes

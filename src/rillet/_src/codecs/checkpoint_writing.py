@@ -19,6 +19,7 @@ from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import DataLossError, NotFoundError, OpError, UnimplementedError, invalid
 from rillet._src.core.specs import Array
 from rillet._src.files import atomic
+from rillet._src.files.paths import is_local
 
 _CHUNK = 1 << 19  # Summed and then written while it is in the cache.
 _SHARD = re.compile(r"\.data-\d{5}-of-\d{5}")
@@ -123,6 +124,8 @@ def _publish(prefix: str, entries: dict[bytes, Any], count: int, live: int) -> N
 
     free = _free_count(count, live)
     try:
+        if live:
+            _sync_shards(prefix, count, free)
         write_index(free)
     except OpError:
         atomic.tidy(*(_shard(prefix, number, free) for number in range(count)))
@@ -134,6 +137,17 @@ def _publish(prefix: str, entries: dict[bytes, Any], count: int, live: int) -> N
             write_index(count)
             live = free
         atomic.tidy(*(_shard(prefix, number, live) for number in range(live)))
+
+
+def _sync_shards(prefix: str, count: int, named: int) -> None:
+    atomic.sync(*(_shard(prefix, number, named) for number in range(count)), files.split(prefix)[0])
+
+
+def sync_checkpoint(prefix: str) -> None:
+    """Waits until the checkpoint with this prefix, if there is one, is on the local disk."""
+    if is_local(prefix) and (count := _shard_count(prefix)):
+        atomic.sync(f"{prefix}.index")
+        _sync_shards(prefix, count, count)
 
 
 def merge_bundles(parts: Iterable[str], prefix: str) -> None:

@@ -1,4 +1,7 @@
-"""Replaces files and folders so that a failure at any moment leaves the old or the new state, whole."""
+"""Replaces files and folders so that a failure at any moment leaves the old or the new state, whole.
+
+That covers a power cut too: new state reaches the disk before it takes the place of old. A first save does not wait.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +29,31 @@ def replace(source: str, target: str) -> None:
     rename(source, target, overwrite=True)
 
 
+def sync(*paths: str) -> None:
+    """Waits until these local files, or the names in these folders, are on the disk."""
+    for path in filter(is_local, paths):
+        if os.path.islink(path) and not os.path.isdir(path):
+            continue
+        with reporting(path):
+            try:
+                descriptor = os.open(path or ".", os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+            except PermissionError:  # As for any folder on Windows.
+                continue
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                if error.errno not in _UNSUPPORTED:
+                    raise
+            finally:
+                os.close(descriptor)
+
+
+def _sync_tree(folder: str) -> None:
+    if is_local(folder):
+        for inner, _, names in os.walk(folder, topdown=False):
+            sync(*filter(os.path.isfile, (os.path.join(inner, name) for name in names)), inner)
+
+
 def discard(path: str) -> None:
     """Removes a file or a whole folder, if there is one."""
     with suppress(NotFoundError):
@@ -47,7 +75,12 @@ def _temporary(path: str) -> Iterator[str]:
     discard(temporary)  # It may be a hard link to a file in use.
     try:
         yield temporary
+        replaces = is_local(path) and os.path.lexists(path)
+        if replaces:
+            sync(temporary)
         replace(temporary, path)
+        if replaces:
+            sync(folder)  # The caller may now delete what the old file referred to.
     except BaseException:
         tidy(temporary)
         raise
@@ -118,7 +151,7 @@ class Folder:
         """`build(folder)` writes the new state into an empty folder, its main file last and atomically."""
         staged = join(self.path, STAGING)
         if is_staged(self.path, self.mains):
-            self._install(staged)
+            self._install(staged, replaces=True)
         discard(staged)
         sibling = self._sibling()
         try:
@@ -127,7 +160,7 @@ class Folder:
             if sibling:
                 self._swap(sibling)
             else:
-                self._install(staged)
+                self._install(staged, self._has_state())
         finally:
             if sibling or not is_staged(self.path, self.mains):
                 tidy(sibling or staged)
@@ -160,7 +193,15 @@ class Folder:
                 os.rename(sibling, self.path)
                 return
             self._carry_over(sibling, "")
+            replaces = self._has_state()
+            if replaces:
+                _sync_tree(sibling)
             exchange(sibling, self.path)
+            if replaces:
+                sync(split(self.path)[0])
+
+    def _has_state(self) -> bool:
+        return any(exists(join(self.path, name)) for name in self.mains)
 
     def _carry_over(self, sibling: str, inner: str) -> None:
         """Links the files that are not part of the old state into the new folder."""
@@ -174,18 +215,28 @@ class Folder:
                 link(source, target)
         shutil.copymode(join(self.path, inner), join(sibling, inner))
 
-    def _install(self, staged: str) -> None:
+    def _install(self, staged: str, replaces: bool) -> None:
         """While the folder has no main file, rillet reads the staged state, and other readers find none."""
         new = list(_files_in(staged))
+        folders = {"", *(split(name)[0] for name in new)}
+        wait: Callable[..., None] = sync if replaces else lambda *paths: None
+        if replaces:
+            _sync_tree(staged)
+        wait(self.path)
         for name in reversed(self.mains):
             discard(join(self.path, name))
-        for inner in {"", *(split(name)[0] for name in new)}:
+        wait(self.path)
+        for inner in folders:
             makedirs(join(self.path, inner))
             for name in listdir(join(self.path, inner)):
                 if self.is_own(join(inner, name)):
                     discard(join(self.path, inner, name))
         for name in sorted(new, key=lambda name: name in self.mains):
+            if name in self.mains:
+                wait(*(join(self.path, inner) for inner in folders))
             link(join(staged, name), join(self.path, name))
+            wait(join(self.path, name))  # It is a copy where there are no hard links.
+        wait(self.path)
 
 
 def is_staged(folder: str, mains: tuple[str, ...]) -> bool:

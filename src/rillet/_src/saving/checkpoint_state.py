@@ -68,6 +68,8 @@ def update_checkpoint_state(
     path = files.as_path(files.join(save_dir, latest_filename or "checkpoint"))
     if path == files.as_path(model_checkpoint_path):
         raise RuntimeError(f"A checkpoint cannot be named {path}, as the file that lists the checkpoints is.")
+    if files.exists(path):  # The checkpoints that it lists now may be deleted next.
+        checkpoint_writing.sync_checkpoint(files.as_path(model_checkpoint_path))
     atomic.write_bytes(path, text_format.MessageToString(state).encode())
 
 
