@@ -151,3 +151,8 @@ def test_placement_by_inputs(custom):
     custom[1].takes_unplaced_ops = False
     with pytest.raises(errors.InternalError, match="scope"):
         tf.negative(second)
+
+
+def test_an_engine_block_keeps_the_device_scope(cpus):
+    with tf.device("CPU:1"), runtime.tracing_engine("graphdef"):
+        assert tf.function(lambda x: x * 2)(tf.constant(1.0)).device == cpus[1]

@@ -29,7 +29,7 @@ from rillet._src.graph.function import FuncGraph, Function, plain_spec
 from rillet._src.ops import catalog
 from rillet._src.runtime.engines import engine_named, tracing_engine
 from rillet._src.runtime.passes import after_passes
-from rillet._src.runtime.placement import Scoped, configure, placed
+from rillet._src.runtime.placement import Scoped
 
 Model: TypeAlias = Callable[[Any, list[Tensor]], Sequence[Tensor | None]]
 
@@ -179,9 +179,7 @@ class ImmediateContext(Context):
         if not current.get().context.eager:
             stack.enter_context(using(runtime()))
         if self.engine is not None:
-            old = placed()
             stack.enter_context(tracing_engine(self.engine))
-            configure(**vars(old) | {"base": placed().base})
         return stack
 
 

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rillet._src.core.context import current, runtime, using
+from rillet._src.core.context import runtime
 from rillet._src.core.errors import InvalidArgumentError
 from rillet._src.core.specs import Array
 from rillet._src.graph.function import Function
 from rillet._src.runtime.eager import EagerContext
+from rillet._src.runtime.placement import configured
 from rillet._src.runtime.runnable import Runnable, runnable
 
 
@@ -49,6 +50,5 @@ def tracing_engine(name: str) -> Iterator[None]:
 
     A function that is called while another is traced becomes part of that one, and runs on its engine.
     """
-    scope, context = current.get(), runtime() if name == DEFAULT_ENGINE else _OnEngine(name)
-    with using(context if scope.context.eager else scope.context, scope.tapes):
+    with configured(base=runtime() if name == DEFAULT_ENGINE else _OnEngine(name)):
         yield

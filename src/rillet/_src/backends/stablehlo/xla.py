@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -12,9 +13,16 @@ from rillet._src.core.errors import InternalError, ResourceExhaustedError
 from rillet._src.core.extras import require
 from rillet._src.core.specs import Array
 
+_starting = threading.Lock()
+
+
+def _client() -> Any:
+    with _starting:  # The arrays of one client are of no use to another.
+        return _new_client()
+
 
 @cache
-def _client() -> Any:
+def _new_client() -> Any:
     """One of its own, since asking JAX for one would start every accelerator too."""
     require("jax")  # It gives jaxlib's arrays their methods.
     return require("jaxlib.xla_client").make_cpu_client(asynchronous=False)
