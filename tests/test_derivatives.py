@@ -333,3 +333,12 @@ def test_a_traced_tape_differentiates_the_tangent_of_a_loop():
         return tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y * weight), (0, 1.0))[1]
 
     assert float(tf.function(lambda: slope(tf, lambda _: tangent(cube, weight, 1.0), weight))()) == 12
+
+
+def test_the_low_level_accumulator_sums_the_tangents_of_one_primal():
+    x = tf.constant(3.0)
+    with tf.runtime.Accumulator() as accumulator:
+        accumulator.watch(x, 2.0)
+        accumulator.watch(x, 0.5)
+        y = x * x
+    assert accumulator.jvp(y) == 15

@@ -1,5 +1,6 @@
 """The runtime layer, which TensorFlow keeps behind its C API."""
 
+from rillet._src.autodiff.forward import Accumulator
 from rillet._src.cluster.connection import Cluster, connect_to_cluster
 from rillet._src.core.foreign import wrap_memory
 from rillet._src.files.interface import FileStatistics, Filesystem

@@ -63,17 +63,20 @@ class ForwardAccumulator:
 
     def __init__(self, primals: Any, tangents: Any) -> None:
         nest.assert_same_structure(primals, tangents, check_types=False)
-        self._tangents = _Tangents()
+        self._tangents, self._primals = _Tangents(), list[Any]()
         for primal, tangent in zip(nest.flatten(primals), nest.flatten(tangents)):
-            tensor = tensor_of(primal)
-            if id(tensor) in self._tangents.watched:
+            if id(tensor_of(primal)) in self._tangents.watched:
                 raise ValueError(f"{primal!r} is among the primals twice. Give it once, with the sum of its tangents.")
-            if primal.dtype.base_dtype in dtypes.DIFFERENTIABLE:
-                tangent = convert_to_tensor(tangent, primal.dtype)
-                if not tangent.shape.is_compatible_with(primal.shape):
-                    tangent = shaping.broadcast_to(tangent, shaping.shape(primal))
-                self._tangents.set(tensor, tangent)
-        self._primals = primals  # Keeps them, and so their tangents, alive.
+            self._watch(primal, tangent)
+
+    def _watch(self, primal: Any, tangent: Any) -> None:
+        if primal.dtype.base_dtype in dtypes.DIFFERENTIABLE:
+            tangent = convert_to_tensor(tangent, primal.dtype)
+            if not tangent.shape.is_compatible_with(primal.shape):
+                tangent = shaping.broadcast_to(tangent, shaping.shape(primal))
+            earlier = self.jvp(primal)
+            self._tangents.set(tensor_of(primal), tangent if earlier is None else earlier + tangent)
+            self._primals.append(primal)  # Keeps it, and so its tangent, alive.
 
     def __enter__(self) -> Self:
         scope = current.get()
@@ -96,3 +99,14 @@ class ForwardAccumulator:
             return found[0] if found else zeros_like(tensor) if zero else None
 
         return nest.map_structure(tangent, primals)
+
+
+class Accumulator(ForwardAccumulator):
+    """The low-level accumulator, which starts with no primals."""
+
+    def __init__(self) -> None:
+        super().__init__([], [])
+
+    def watch(self, primal: Any, tangent: Any) -> None:
+        """Gives `primal` a tangent, or adds to the one that it has."""
+        self._watch(primal, tangent)
