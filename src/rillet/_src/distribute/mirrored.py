@@ -53,16 +53,18 @@ class MirroredExtended(StrategyExtended):
         synchronization = VariableSynchronization(arguments.get("synchronization") or 0)
         if synchronization is VariableSynchronization.NONE:
             raise ValueError("A variable under a strategy needs a `synchronization` other than `NONE`.")
-        with in_force(self.strategy, None), scopes.device(self.worker_devices[0]):
+        # Logical CPUs share memory, and a repeated call is quickest if all that it captures is on the first.
+        with in_force(self.strategy, None), scopes.device(None):
             copies = [create(**arguments)]
             name, first = arguments.get("name") or "Variable", copies[0]
             with init_scope():
                 if self.worker_count > 1:
                     first.assign(self.collectives.broadcast(first.value()))
                 value = first.value() if scopes.executing_eagerly_outside_functions() else first.initial_value
-                for rank, device in enumerate(self.worker_devices[1:], 1):
-                    with scopes.device(device):
-                        copies.append(create(**arguments | {"initial_value": value, "name": f"{name}/replica_{rank}"}))
+                for rank in range(1, len(self.worker_devices)):
+                    copies.append(create(**arguments | {"initial_value": value, "name": f"{name}/replica_{rank}"}))
+        for copy, device in zip(copies, self.worker_devices):
+            copy._replica_device = device
         kind = SyncOnReadVariable if synchronization is VariableSynchronization.ON_READ else MirroredVariable
         return kind(self.strategy, copies)
 

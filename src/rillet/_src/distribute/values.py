@@ -32,6 +32,8 @@ class DistributedValues:
 class PerReplica(DistributedValues, CompositeTensor):
     """Values that may differ among the replicas."""
 
+    _is_per_replica = True  # A repeated call of a traced function looks inside it.
+
     @property
     def _type_spec(self) -> PerReplicaSpec:
         return PerReplicaSpec(*map(type_spec_from_value, self.values))

@@ -61,6 +61,10 @@ class DistributedVariable(DistributedValues, Variable):
     def name(self) -> str:
         return self.values[0].name
 
+    @property
+    def device(self) -> str:
+        return self.values[self._rank() or 0].device
+
     def stand_in(self) -> Self:
         return self  # A trace uses the other copies too, so it holds for this variable alone.
 

@@ -97,6 +97,7 @@ class Variable(Operand, Trackable, metaclass=Creatable):
     aggregation = VariableAggregation.NONE
     _stands_for: Variable | None = None
     _fetched: Any = None
+    _replica_device: str | None = None
 
     def __init__(
         self,
@@ -222,7 +223,7 @@ class Variable(Operand, Trackable, metaclass=Creatable):
 
     @property
     def device(self) -> str:
-        return self._handle.device
+        return self._replica_device or self._handle.device
 
     @property
     def _is_of_graph(self) -> bool:

@@ -60,6 +60,9 @@ class _Fingerprint:
         elif hasattr(kind, "_type_key"):  # It is one handle with a fixed type, such as a dataset's iterator.
             self.key += kind, value._type_key
             self.add(value._handle)
+        elif hasattr(kind, "_is_per_replica"):
+            self.key.append(kind)
+            self.add(value.values)
         else:
             self.key += kind, id(value)
             self.objects.append(value)
@@ -76,6 +79,8 @@ def _distinct(value: Any) -> Any:
         return nest.rebuild(value, [_distinct(item) for item in value])
     if hasattr(kind, "_type_key"):
         return value._type_spec._from_components(_distinct(value._handle))
+    if hasattr(kind, "_is_per_replica"):
+        return kind(_distinct(value.values))
     return value.view() if kind is _ndarray else value
 
 
