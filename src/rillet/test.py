@@ -9,3 +9,4 @@ from rillet._src.runtime.hardware import (
     is_built_with_xla,
     is_gpu_available,
 )
+from rillet._src.testing.case import TestCase, get_temp_dir, main

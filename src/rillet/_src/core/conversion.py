@@ -52,13 +52,15 @@ def convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None, nam
 
 def _convert(value: Any, dtype: DType | None, name: str | None) -> Tensor:
     if type(value) not in _PLAIN and type(value) is not np.ndarray:
-        if hasattr(value, "__tf_tensor__"):
-            return value.__tf_tensor__(dtype, name)
+        converts_itself = hasattr(value, "__tf_tensor__")
         for _, base_type, converter in _converters:
-            if isinstance(value, base_type):
+            # One that is registered for a subclass of `Variable`, say, comes before the inherited method.
+            if isinstance(value, base_type) and (not converts_itself or hasattr(base_type, "__tf_tensor__")):
                 tensor = converter(value, dtype=dtype, name=name, as_ref=False)
                 if tensor is not NotImplemented:
                     return tensor
+        if converts_itself:
+            return value.__tf_tensor__(dtype, name)
     return current.get().context.constant(*to_array(value, dtype), name)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ContextDecorator, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -12,12 +12,27 @@ from rillet._src.core.context import current
 eager_prefix = ContextVar("prefix", default="")
 
 
-@contextmanager
-def name_scope(name: str | None, default_name: str | None = None, values: Any = None) -> Iterator[str]:
+class name_scope(ContextDecorator):
     """Prefixes the names made in this block, and gives that prefix. A name that ends in a slash is used as it is."""
-    name = default_name if name is None else name
-    if not isinstance(name, str | None):
-        raise ValueError(f"The name of a scope must be a string, but is {name!r}.")
+
+    def __init__(self, name: str | None, default_name: str | None = None, values: Any = None) -> None:
+        self.name = default_name if name is None else name
+        if not isinstance(self.name, str | None):
+            raise ValueError(f"The name of a scope must be a string, but is {self.name!r}.")
+        self._entered: list[AbstractContextManager[str]] = []
+
+    def __enter__(self) -> str:
+        block = _prefixed(self.name)
+        prefix = block.__enter__()
+        self._entered.append(block)
+        return prefix
+
+    def __exit__(self, *exception: Any) -> None:
+        self._entered.pop().__exit__(None, None, None)
+
+
+@contextmanager
+def _prefixed(name: str | None) -> Iterator[str]:
     prefix = "" if not name else name if name.endswith("/") else f"{eager_prefix.get()}{name}/"
     token = eager_prefix.set(prefix)  # Also while tracing, for the variables that are lifted out.
     try:

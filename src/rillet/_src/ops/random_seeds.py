@@ -82,6 +82,8 @@ def get_seed(op_seed: int | None) -> tuple[Any, Any]:
             op_seed = graph.automatic_seed = getattr(graph, "automatic_seed", -1) + 1
         else:
             op_seed = len(getattr(graph, "nodes", ()))
+    if isinstance(op_seed, float) and op_seed.is_integer():
+        op_seed = int(op_seed)
     seeds = (_DEFAULT_GLOBAL_SEED if seed is None else seed % _LARGEST_SEED), operator.index(op_seed) % _LARGEST_SEED
     return (0, _LARGEST_SEED) if seeds == (0, 0) else seeds  # Two zeros would mean "not seeded".
 

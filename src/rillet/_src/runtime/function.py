@@ -84,6 +84,8 @@ class PolymorphicFunction(QuickCallable):
         signature: inspect.Signature | None = None,
         autograph: bool = True,
     ) -> None:
+        attributes = getattr(python_function, "__dict__", {})  # Such as the variables of a module.
+        vars(self).update({name: value for name, value in attributes.items() if not name.startswith("_")})
         super().__init__()
         self.__name__ = type(python_function).__name__
         functools.update_wrapper(self, python_function, updated=())
@@ -138,6 +140,12 @@ class PolymorphicFunction(QuickCallable):
         return methods.setdefault(
             key, PolymorphicFunction(bound, self.input_signature, self._reduce_retracing, signature, self._autograph)
         )
+
+    def _decorate(self, decorator: Callable[[Any], Any]) -> None:
+        """Wraps the Python function in place. Sonnet enters a module's name scope in this way."""
+        if self._traces or self._methods:
+            raise ValueError(f"`{self.__name__}` is in use already, so it cannot be decorated.")
+        self.python_function = decorator(self.python_function)
 
     def __copy__(self) -> PolymorphicFunction:
         twin = object.__new__(type(self))

@@ -1,0 +1,1 @@
+"""`TestCase`, for the test suites of programs that use tensors."""
