@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -172,11 +171,7 @@ class TensorShape:
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
             return TensorShape.of(None if self.sizes is None else self.sizes[key])
-        size = None if self.sizes is None else self.sizes[key]
-        # The switch is for the program's code. The library's own always gets an int or `None`.
-        if settings.tensor_shape_v2 or sys._getframe(1).f_globals.get("__name__", "").startswith("rillet."):
-            return size
-        return Dimension(None) if size is None else _KnownDimension(size)
+        return None if self.sizes is None else self.sizes[key]
 
     __add__ = concatenate
 
@@ -200,6 +195,21 @@ class TensorShape:
 
     def __str__(self) -> str:
         return "<unknown>" if self.sizes is None else str(self.sizes)
+
+
+class _DimensionShape(TensorShape):
+    """A shape whose items have a `value`."""
+
+    def __getitem__(self, key: Any) -> Any:
+        item = super().__getitem__(key)
+        if isinstance(key, slice):
+            return _DimensionShape(item)
+        return Dimension(None) if item is None else _KnownDimension(item)
+
+
+def get_shape(tensor: Any) -> TensorShape:
+    """The method by which TensorFlow 1 code reads `shape`. The library needs plain sizes, so it does not."""
+    return tensor.shape if settings.tensor_shape_v2 else _DimensionShape(tensor.shape)
 
 
 class NotStaticError(ValueError):

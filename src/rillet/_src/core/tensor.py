@@ -10,7 +10,7 @@ import numpy as np
 
 from rillet._src.core.dtypes import DType, resource, variant
 from rillet._src.core.errors import OperatorNotAllowedInGraphError
-from rillet._src.core.shapes import TensorShape
+from rillet._src.core.shapes import TensorShape, get_shape
 from rillet._src.core.specs import Array, ArraySpec, Spec
 
 CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
@@ -101,8 +101,7 @@ class Tensor(Operand):
     def device(self) -> str:
         return CPU
 
-    def get_shape(self) -> TensorShape:
-        return self.shape
+    get_shape = get_shape
 
     def set_shape(self, shape: Any) -> None:
         self.shape.assert_is_compatible_with(shape)

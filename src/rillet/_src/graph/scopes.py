@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import threading
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -43,30 +41,15 @@ def reset_default_graph() -> None:
         current.set(_graph_mode)
 
 
-class _ThreadStart:
-    """Puts new threads in graph mode. A context variable's default is fixed, but a profiler runs first in each."""
-
-    def __init__(self) -> None:
-        self.profiler = threading.getprofile()
-
-    def __call__(self, *event: Any) -> None:
-        current.set(_graph_mode)
-        sys.setprofile(self.profiler)
-
-
 def disable_eager_execution() -> None:
-    """From now on, ops are added to the global graph: in this thread, and in those that start later."""
+    """From now on, ops are added to the global graph. Another thread must call this for itself."""
     if current.get().context.eager:
         current.set(_graph_mode)
-    if not isinstance(threading.getprofile(), _ThreadStart):
-        threading.setprofile(_ThreadStart())
 
 
 def enable_eager_execution() -> None:
     """Undoes `disable_eager_execution`."""
     current.set(PLAIN)
-    if isinstance(hook := threading.getprofile(), _ThreadStart):
-        threading.setprofile(hook.profiler)
 
 
 def executing_eagerly_outside_functions() -> bool:

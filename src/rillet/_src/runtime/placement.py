@@ -126,7 +126,10 @@ def _place_now(*arguments: Any) -> list[Tensor]:
 def _check_computed(inputs: Sequence[Tensor]) -> None:
     for tensor in inputs:
         if not isinstance(tensor, EagerTensor):
-            raise TypeError(f"{tensor!r} belongs to a graph, so it cannot be used outside of it.")
+            raise TypeError(
+                f"{tensor!r} belongs to a graph, so it cannot be used outside of it. "
+                "A thread that adds ops to a graph needs `with graph.as_default()`."
+            )
 
 
 def copy_to_device(tensor: Any, device: Device | str) -> Tensor:
