@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from rillet._src.autodiff.registry import REGISTERED, EagerOperation, filed_gradient, gradient_name
 from rillet._src.autodiff.values import Gradient, add, dense, gradient_spec, ones_like, zeros_like
+from rillet._src.core import nest
 from rillet._src.core.attributes import Bools, DTypes
 from rillet._src.core.context import Body, current, using
 from rillet._src.core.dtypes import DIFFERENTIABLE, resource
@@ -181,7 +182,7 @@ def _by_name(name: str, step: Step, grads: Gradients, wanted: Sequence[bool]) ->
         return []
     node = outputs[0].op if isinstance(outputs[0], SymbolicTensor) else EagerOperation(op.name, inputs, attrs, outputs)
     found = rule(node, *map(_or_zeros, grads, outputs))
-    found = found if isinstance(found, list | tuple) else [found]
+    found = nest.listed(found)
     if len(found) != len(inputs):
         raise ValueError(f"The gradient {name!r} gave {len(found)} gradients for {len(inputs)} inputs.")
     return found

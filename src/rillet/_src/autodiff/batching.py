@@ -71,7 +71,7 @@ class _Batching(Context):
                 results = rule(op, self.count, *inputs, **attrs.keywords)
             except (NoRuleError, NotStaticError):
                 results = self._loop(op, inputs, attrs, specs)
-        results = [] if not specs else results if isinstance(results, list | tuple) else [results]
+        results = [] if not specs else nest.listed(results)
         return list(results) if op.name in ("Shape", "Size", "Rank") else list(map(Rows, results, specs))
 
     def _loop(self, op: Op, inputs: Sequence[Tensor], attrs: Attrs, specs: Sequence[Spec]) -> list[Tensor]:

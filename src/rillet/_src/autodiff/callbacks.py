@@ -105,7 +105,7 @@ def py_function(func: Any = None, inp: Any = None, Tout: Any = None, name: str |
     """
 
     def call(func: Callable[..., Any], arguments: list[Any]) -> Any:
-        promised = Tout if isinstance(Tout, list | tuple) else [Tout]
+        promised = nest.listed(Tout)
         specs = [each if isinstance(each, TypeSpec) else TensorSpec(None, each) for each in promised]
         kinds = tuple(spec.dtype for spec in nest.flatten(specs, expand_composites=True))
         arguments = [x if isinstance(x, CompositeTensor) else convert_to_tensor(x) for x in arguments]
@@ -138,7 +138,7 @@ def numpy_function(
     """
 
     def call(func: Callable[..., Any], arguments: list[Any]) -> Any:
-        kinds = tuple(map(dtypes.as_dtype, Tout if isinstance(Tout, list | tuple) else [Tout]))
+        kinds = tuple(map(dtypes.as_dtype, nest.listed(Tout)))
 
         def flat(arrays: list[Array]) -> list[Any]:
             return _listed(func(*[array if array.ndim else array[()] for array in arrays]), Tout)

@@ -11,6 +11,7 @@ from rillet._src.autodiff.backward import Gradients, Step, backward
 from rillet._src.autodiff.jacobians import jacobians
 from rillet._src.autodiff.tape import UnconnectedGradients, tensor_of
 from rillet._src.autodiff.values import dense, zeros_like
+from rillet._src.core import nest
 from rillet._src.core.context import current, using
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.sharing import cached_property
@@ -76,7 +77,7 @@ def hessians(
 
 
 def _listed(items: Any) -> list[Any]:
-    return [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
+    return [] if items is None else nest.listed(items)
 
 
 def _graph_of(ys: Sequence[Any]) -> Graph:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 Definition = ast.FunctionDef | ast.Lambda
 Loop = ast.For | ast.While
 SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef
-COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:

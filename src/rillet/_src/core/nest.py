@@ -77,6 +77,11 @@ def static_part(value: Any) -> Any:
     return tuple(sorted_keys(value)) if kind == _MAPPING else value.__tf_flatten__()[0] if kind == _CUSTOM else None
 
 
+def listed(value: Any) -> list[Any]:
+    """The items of an argument that is a list or tuple of things, or just one."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def is_nested(seq: Any) -> bool:
     """Whether `seq` is a structure rather than a leaf."""
     return _kind(seq, False) != _LEAF

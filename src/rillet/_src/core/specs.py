@@ -188,3 +188,16 @@ def normalize_axis(axis: Any, rank: int) -> int:
     if not -rank <= axis < rank:
         raise invalid(f"axis {axis} is out of range for rank {rank}: it must be in [{-rank}, {rank}).")
     return axis % rank
+
+
+def distinct_axes(axes: Array, rank: int) -> list[int]:
+    """Axes counted from the front, in the order given."""
+    found = [normalize_axis(axis, rank) for axis in axes.ravel().tolist()]
+    if len(set(found)) < len(found):
+        raise invalid(f"the axes {axes.tolist()} name one axis twice.")
+    return found
+
+
+def held_dims(handle: Spec) -> Shape | None:
+    """The sizes of what a variable, list or array holds, if they are known."""
+    return None if handle.contents is None else handle.contents.dims

@@ -17,9 +17,10 @@ from rillet._src.graph.folds import map_fn
 from rillet._src.graph.function import Function, plain_spec, trace
 from rillet._src.graph.seeded import has_seeded
 from rillet._src.ops import streams
+from rillet._src.ops.variables import READERS
 
 _UNNOTICED = {"Assert", "ReadFile", "_Dataset"}  # Nobody can tell when these ran.
-_REPEATABLE = {"Assert", "ReadVariableOp", "ResourceGather", "LookupTableFindV2"}  # Or how often these did.
+_REPEATABLE = {"Assert", "LookupTableFindV2", *READERS}  # Or how often these did.
 # NumPy does these as quickly as compiled code, and with the same results.
 _ONLY_MOVING = {"Const", "Placeholder", "Identity", "GatherV2", "Range", "Reshape", "ExpandDims", "Squeeze", "Slice"}
 _LOOPS_KEPT = 4

@@ -74,10 +74,6 @@ def _einsum_shape(inputs: Sequence[Spec], *, equation: str) -> Shape:
     return [sizes[label] for label in output]
 
 
-def _arrange(x: Tensor, labels: Labels, wanted: Labels) -> Tensor:
-    return x if labels == wanted else shaping.transpose(x, [labels.index(label) for label in wanted])
-
-
 def _without_repeats(x: Tensor, labels: Labels) -> tuple[Tensor, Labels]:
     """Takes the diagonal of each pair of axes that share a label."""
     for first, second in itertools.combinations(range(len(labels)), 2):
@@ -103,7 +99,7 @@ def _with_repeats(x: Tensor, labels: Labels, wanted: Labels) -> Tensor:
             flat = shaping.reshape(rows, [*batch, size * (size + 1)])
             x = shaping.reshape(flat[..., : size * size], [*batch, size, size])
             labels = (*labels[:axis], *labels[axis + 1 :], label, label)
-    return _arrange(x, _numbered(labels), _numbered(wanted))
+    return shaping.arranged(x, _numbered(labels), _numbered(wanted))
 
 
 def _numbered(labels: Labels) -> Labels:
@@ -122,7 +118,7 @@ def _as_matrices(
     """`x` with one axis for `rows` and one for `columns`, and whether these come swapped to spare a transpose."""
     swapped = bool(rows and columns and labels[-1] in rows) and not x.dtype.is_complex
     groups = [*((label,) for label in batch), *((columns, rows) if swapped else (rows, columns))]
-    x = _arrange(x, labels, sum(groups, ()))
+    x = shaping.arranged(x, labels, sum(groups, ()))
     if len(rows) == len(columns) == 1:
         return x, swapped
     return shaping.reshape(x, [product([sizes[label] for label in group]) for group in groups]), swapped

@@ -72,10 +72,6 @@ def _crossed(columns: Sequence[_Column], hashed: bool, num_buckets: int, hash_ke
     return totals, _bucketed([np.array([hash_key & hashing.LONG], np.uint64), *chosen], num_buckets)
 
 
-def _as_sparse(totals: Array, values: Array) -> tuple[Any, ...]:
-    return rows.coordinates(totals), values, [len(totals), totals.max(initial=0)]
-
-
 def _cross_shapes(
     indices: list[Spec], values: list[Spec], shapes: list[Spec], dense: list[Spec], *_: Any, **__: Any
 ) -> tuple[Shape, ...]:
@@ -106,7 +102,7 @@ def sparse_cross(
     internal_type: DType,
 ) -> tuple[Any, ...]:
     columns = [*_sparse_columns(indices, values, shapes), *_dense_columns(dense_inputs)]
-    return _as_sparse(*_crossed(columns, hashed_output, num_buckets, hash_key, out_type))
+    return rows.as_sparse(*_crossed(columns, hashed_output, num_buckets, hash_key, out_type))
 
 
 @kernel("SparseCrossV2", f"{_INPUTS}, string -> {_OUTPUTS.format('string')}", **_SPARSE)
@@ -115,7 +111,9 @@ def sparse_cross_joined(
 ) -> tuple[Any, ...]:
     if sep.ndim:
         raise invalid(f"sep must be a scalar, but has shape {list(sep.shape)}.")
-    return _as_sparse(*_joined([*_sparse_columns(indices, values, shapes), *_dense_columns(dense_inputs)], sep.item()))
+    return rows.as_sparse(
+        *_joined([*_sparse_columns(indices, values, shapes), *_dense_columns(dense_inputs)], sep.item())
+    )
 
 
 @kernel("SparseCrossHashed", f"{_INPUTS}, int64, bool, int64 -> {_OUTPUTS.format('int64')}", **_SPARSE)
@@ -142,7 +140,7 @@ def _sparse_cross_hashed(
     totals, chosen = _cross(
         [*sparse, *(map(as_bytes, dense) if strong_hash else dense)], keyed if strong_hash else _fingerprints
     )
-    return _as_sparse(totals, _bucketed(chosen, int(num_buckets)))
+    return rows.as_sparse(totals, _bucketed(chosen, int(num_buckets)))
 
 
 def _ragged_cross_shapes(

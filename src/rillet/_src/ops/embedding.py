@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, nest
 from rillet._src.core.conversion import convert_to_tensor, is_tensor
 from rillet._src.core.specs import product
 from rillet._src.core.tensor import Tensor
@@ -24,7 +24,7 @@ from rillet._src.ops import (
 
 
 def _shards(params: Any) -> list[Any]:
-    shards = list(params) if isinstance(params, list | tuple) else [params]
+    shards = nest.listed(params)
     if params is None or not shards:
         raise ValueError("An embedding lookup needs at least one table in `params`.")
     return [shard if is_tensor(shard) else convert_to_tensor(shard) for shard in shards]

@@ -6,7 +6,7 @@ from collections import namedtuple
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, nest
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.tensor import Tensor
@@ -119,10 +119,6 @@ def _ragged(feature: RaggedFeature, values: RaggedTensor, rows: dict[str, Ragged
     return values
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
 class _Request:
     """The inputs and attributes that ask a parsing op for some features, and the way back from its outputs."""
 
@@ -142,7 +138,7 @@ class _Request:
                     if hasattr(partition, "key"):
                         self._add(self.ragged, partition.key, feature._replace(dtype=dtypes.int64))
             elif isinstance(feature, SparseFeature) and not is_sequence:
-                for index_key in _listed(feature.index_key):
+                for index_key in nest.listed(feature.index_key):
                     self._add(self.sparse, index_key, VarLenFeature(dtypes.int64))
                 self._add(self.sparse, feature.value_key, feature)
             elif isinstance(
@@ -206,8 +202,8 @@ def _default(feature: FixedLenFeature | FixedLenSequenceFeature) -> Tensor:
 
 def _assembled(feature: SparseFeature, entries: dict[str, SparseTensor]) -> SparseTensor:
     values = entries[feature.value_key]
-    columns = [entries[key].values[:, None] for key in _listed(feature.index_key)]
-    shape = joining.concat([values.dense_shape[:-1], casting.cast(_listed(feature.size), dtypes.int64)], 0)
+    columns = [entries[key].values[:, None] for key in nest.listed(feature.index_key)]
+    shape = joining.concat([values.dense_shape[:-1], casting.cast(nest.listed(feature.size), dtypes.int64)], 0)
     result = SparseTensor(joining.concat([values.indices[:, :-1], *columns], 1), values.values, shape)
     return result if feature.already_sorted else sparse.reorder(result)
 

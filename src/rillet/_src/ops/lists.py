@@ -11,7 +11,7 @@ from rillet._src.core.dtypes import INDICES, DType
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import composite, kernel
 from rillet._src.core.shapes import TensorShape
-from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, merge, merge_shapes
+from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, held_dims, merge, merge_shapes
 from rillet._src.core.tensor import Tensor, boxed
 from rillet._src.ops import creation, gathering, joining, logic, searching, segments, shaping
 from rillet._src.ops.list_values import TensorList, merged_shape
@@ -47,10 +47,6 @@ def element_dims(element_shape: Spec) -> Shape | None:
 
 def _merged(a: Shape | None, b: Shape | None) -> Shape | None:
     return a if b is None else b if a is None else merge_shapes(a, b, "the shapes of the list's elements")
-
-
-def _held_dims(handle: Spec) -> Shape | None:
-    return None if handle.contents is None else handle.contents.dims
 
 
 def _list_of(dtype: DType, dims: Shape | None) -> Spec:
@@ -154,7 +150,7 @@ def stack(input_handle: Array, element_shape: Array, *, element_dtype: DType, nu
 
 
 def _stacked_shape(count: Any, handle: Spec, element_shape: Spec) -> Shape | None:
-    dims = _merged(_held_dims(handle), element_dims(element_shape))
+    dims = _merged(held_dims(handle), element_dims(element_shape))
     return None if dims is None else (count, *dims)
 
 
@@ -185,7 +181,7 @@ def get_item(input_handle: Array, index: Array, element_shape: Array, *, element
 @get_item.shape
 def _get_item_shape(input_handle: Spec, index: Spec, element_shape: Spec, *, element_dtype: DType) -> Shape | None:
     index.with_rank(0, "`index`")
-    return _merged(_held_dims(input_handle), element_dims(element_shape))
+    return _merged(held_dims(input_handle), element_dims(element_shape))
 
 
 @get_item.gradient
@@ -206,7 +202,7 @@ def set_item(input_handle: Array, index: Array, item: Array, *, resize_if_index_
 @set_item.shape
 def _set_item_shape(input_handle: Spec, index: Spec, item: Spec, **attrs: bool) -> Spec:
     index.with_rank(0, "`index`")
-    _merged(_held_dims(input_handle), item.dims)
+    _merged(held_dims(input_handle), item.dims)
     return _same_list(input_handle)
 
 
@@ -268,7 +264,7 @@ def pop_back(input_handle: Array, element_shape: Array, *, element_dtype: DType)
 
 @pop_back.shape
 def _pop_back_shape(input_handle: Spec, element_shape: Spec, *, element_dtype: DType) -> tuple[Any, ...]:
-    return _same_list(input_handle), _merged(_held_dims(input_handle), element_dims(element_shape))
+    return _same_list(input_handle), _merged(held_dims(input_handle), element_dims(element_shape))
 
 
 @pop_back.gradient
@@ -319,7 +315,7 @@ def scatter_into(input_handle: Array, tensor: Array, indices: Array) -> Array:
 
 @scatter_into.shape
 def _scatter_into_shape(input_handle: Spec, tensor: Spec, indices: Spec) -> Spec:
-    _merged(_held_dims(input_handle), _rows(tensor))
+    _merged(held_dims(input_handle), _rows(tensor))
     if tensor.dims is not None:
         merge(tensor.dims[0], indices.with_rank(1, "`indices`")[0], "the numbers of rows and indices")
     return _same_list(input_handle)
@@ -375,7 +371,7 @@ def _concat_shape(
     input_handle: Spec, element_shape: Spec, leading_dims: Spec, *, element_dtype: DType
 ) -> tuple[Any, ...]:
     leading_dims.with_rank(1, "`leading_dims`")
-    dims = _merged(_held_dims(input_handle), element_dims(element_shape))
+    dims = _merged(held_dims(input_handle), element_dims(element_shape))
     return None if dims is None else (UNKNOWN, *dims[1:]), (UNKNOWN,)
 
 

@@ -15,7 +15,7 @@ from rillet._src.core import dtypes
 from rillet._src.core.context import runtime
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
-from rillet._src.core.op import Op, kernel
+from rillet._src.core.op import kernel
 from rillet._src.core.specs import Array
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.ops import catalog
@@ -57,14 +57,10 @@ def scramble(first: Word, second: Word) -> tuple[Word, Word]:
     return a | (b << 32), c | (d << 32)
 
 
-def _op(name: str) -> Op:
-    return catalog.find(name)  # type: ignore[return-value]
-
-
 def _operator(name: str) -> Callable[[TensorWord, Any], TensorWord]:
     def apply(self: TensorWord, other: Any) -> TensorWord:
         tensor = other.tensor if isinstance(other, TensorWord) else np.array(other, np.uint64)
-        return TensorWord(_op(name)(self.tensor, tensor))
+        return TensorWord(catalog.require(name)(self.tensor, tensor))
 
     return apply
 
@@ -192,23 +188,23 @@ class TensorDraw(Draw):
 
     def _block_numbers(self, per_block: int) -> Word:
         zero, one = (convert_to_tensor(number, dtypes.int64) for number in (0, 1))
-        return self._word(_op("Range")(zero, (self.size + (per_block - 1)) // per_block, one))
+        return self._word(catalog.require("Range")(zero, (self.size + (per_block - 1)) // per_block, one))
 
     def _interleave(self, lanes: Sequence[Any]) -> Any:
         words = isinstance(lanes[0], TensorWord)
-        blocks = _op("Pack")([lane.tensor if words else lane for lane in lanes], axis=1)
-        flat = _op("Reshape")(blocks, [-1])[: self.size]
+        blocks = catalog.require("Pack")([lane.tensor if words else lane for lane in lanes], axis=1)
+        flat = catalog.require("Reshape")(blocks, [-1])[: self.size]
         return TensorWord(flat) if words else flat
 
     def _cast(self, value: Any, dtype: DType) -> Any:
         tensor = value.tensor if isinstance(value, TensorWord) else value
-        return tensor if tensor.dtype is dtype else _op("Cast")(tensor, DstT=dtype)
+        return tensor if tensor.dtype is dtype else catalog.require("Cast")(tensor, DstT=dtype)
 
     def _word(self, value: Any) -> Word:
         return TensorWord(self._cast(value, dtypes.uint64))
 
     def _apply(self, name: str, *operands: Any) -> Any:
-        return _op(name)(*operands)
+        return catalog.require(name)(*operands)
 
 
 def _per_block(dtype: DType) -> int:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, nest
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.overloads import overloads
 from rillet._src.core.tensor import Tensor
@@ -50,7 +50,7 @@ def _alike(values: Sequence[Any]) -> list[Any]:
 
 @overloads(joining.concat)
 def concat(values: Any, axis: Any, name: str | None = None) -> Any:
-    items = _alike(values if isinstance(values, list | tuple) else [values])
+    items = _alike(nest.listed(values))
     first = next((x for x in items if isinstance(x, RaggedTensor)), None)
     if first is None:
         return joining.concat(items, axis)
@@ -72,7 +72,7 @@ def concat(values: Any, axis: Any, name: str | None = None) -> Any:
 @overloads(joining.stack)
 def stack(values: Any, axis: int = 0, name: str | None = None) -> Any:
     """Stacks tensors or ragged tensors of one rank, whose sizes may differ."""
-    items = _alike(values if isinstance(values, list | tuple) else [values])
+    items = _alike(nest.listed(values))
     axis = checked_axis(axis, len(items[0].shape) + 1)
     if not len(items[0].shape):
         return joining.stack(items)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rillet._src.core import nest
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import (
@@ -120,7 +121,7 @@ def ngrams(
     name: str | None = None,
 ) -> Any:
     """Joins each run of `ngram_width` strings along the last axis. `pad_values` is one string, or a pair."""
-    widths = list(ngram_width) if isinstance(ngram_width, list | tuple) else [ngram_width]
+    widths = nest.listed(ngram_width)
     if min(widths, default=1) < 1 or (padding_width is not None and (padding_width < 1 or pad_values is None)):
         raise ValueError(
             f"Widths must be at least 1, and `padding_width` needs `pad_values`: {widths}, {padding_width}."

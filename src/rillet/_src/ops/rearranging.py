@@ -174,25 +174,21 @@ def required_space_to_batch_paddings(
     return joining.stack([before, after + extra], 1), joining.stack([none, extra], 1)
 
 
-def _moved(x: Tensor, source: str, target: str) -> Tensor:
-    return x if source == target else shaping.transpose(x, [source.index(axis) for axis in target])
-
-
 def _channels_last(input: Tensor, block_size: int, data_format: str) -> Tensor:
     _square_block(input, block_size, len(_LAYOUTS[data_format]))
     if data_format != "NCHW_VECT_C":
-        return _moved(input, data_format, "NHWC")
+        return shaping.arranged(input, data_format, "NHWC")
     merge(input.spec.shape[4], 4, "the last size and the vector width")
     batch, groups, height, width, _ = shaping.sizes(input)
-    return shaping.reshape(_moved(input, "NCHWV", "NHWCV"), [batch, height, width, groups * 4])
+    return shaping.reshape(shaping.arranged(input, "NCHWV", "NHWCV"), [batch, height, width, groups * 4])
 
 
 def _swap_middle(x: Tensor, split: list[Any], merged: list[Any], data_format: str) -> Tensor:
     """Exchanges the inner two of the four spatial axes in `split`, and restores the layout."""
     x = shaping.reshape(shaping.transpose(shaping.reshape(x, split), [0, 1, 3, 2, 4, 5]), merged)
     if data_format != "NCHW_VECT_C":
-        return _moved(x, "NHWC", data_format)
-    return _moved(shaping.reshape(x, [*merged[:3], merged[3] // 4, 4]), "NHWCV", "NCHWV")
+        return shaping.arranged(x, "NHWC", data_format)
+    return shaping.arranged(shaping.reshape(x, [*merged[:3], merged[3] // 4, 4]), "NHWCV", "NCHWV")
 
 
 @composite("SpaceToDepth", "T -> T", data_format=tuple(_LAYOUTS))

@@ -19,7 +19,7 @@ from rillet._src.core.kernels import QUIET
 from rillet._src.core.op import Op, composite
 from rillet._src.core.overloads import overloadable
 from rillet._src.core.shapes import NotStaticError
-from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, normalize_axis, product
+from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, distinct_axes, normalize_axis, product
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.ops import arithmetic, basic, casting, creation, logic, scans, shaping, transcendental
 
@@ -33,10 +33,7 @@ _Reduce = Callable[[Array, Any, bool], Any]
 
 
 def _axes(indices: Array, rank: int) -> list[int]:
-    axes = sorted(normalize_axis(axis, rank) for axis in indices.ravel().tolist())
-    if len(set(axes)) < len(axes):
-        raise invalid(f"the axes {indices.tolist()} name one axis twice.")
-    return axes
+    return sorted(distinct_axes(indices, rank))
 
 
 def _reduced_shape(input: Spec, axis: Spec, *, keep_dims: bool) -> Shape | None:

@@ -67,3 +67,8 @@ def pieces(values: Any, lengths: Array) -> list[Any]:
 def blank(shape: Shape, dtype: np.dtype[Any]) -> Array:
     """Zeros, or empty strings."""
     return np.full(shape, b"", object) if dtype.kind == "O" else np.zeros(shape, dtype)
+
+
+def as_sparse(lengths: Array, values: Array) -> tuple[Any, ...]:
+    """The indices, values and shape of a sparse matrix with rows of these lengths."""
+    return coordinates(lengths), values, [len(lengths), lengths.max(initial=0)]

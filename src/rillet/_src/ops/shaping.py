@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -416,3 +417,8 @@ def reverse_by_flags(tensor: Tensor, dims: Tensor) -> Tensor:
     if flags.shape != (len(tensor.shape),):
         raise invalid(f"`dims` must have one flag for each axis of shape {tensor.shape}, but is {flags.tolist()}.")
     return reverse(tensor, np.flatnonzero(flags))
+
+
+def arranged(x: Tensor, labels: Sequence[Any], wanted: Sequence[Any]) -> Tensor:
+    """`x`, whose axes have these labels, with them in the wanted order."""
+    return x if labels == wanted else transpose(x, [labels.index(label) for label in wanted])

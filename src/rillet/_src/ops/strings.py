@@ -15,7 +15,7 @@ from rillet._src.core.attributes import Ints
 from rillet._src.core.elementwise import same_shape
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import kernel
-from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, broadcast, merge_shapes, normalize_axis
+from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, broadcast, distinct_axes, merge_shapes
 from rillet._src.ops import rows
 
 _ELEMENTWISE: dict[str, Any] = {"shape": same_shape, "differentiable": False}
@@ -30,12 +30,8 @@ def _split_shape(input: Spec, separator: Spec, **attrs: Any) -> tuple[Shape, ...
     return (UNKNOWN, 2), (UNKNOWN,), (2,)
 
 
-def _sparse_tokens(lengths: Array, tokens: Array) -> tuple[Any, ...]:
-    return rows.coordinates(lengths), tokens, [len(lengths), lengths.max(initial=0)]
-
-
 def _sparse_lists(lists: list[list[bytes]]) -> tuple[Any, ...]:
-    return _sparse_tokens(rows.lengths_of(lists), rows.objects(itertools.chain.from_iterable(lists)))
+    return rows.as_sparse(rows.lengths_of(lists), rows.objects(itertools.chain.from_iterable(lists)))
 
 
 _SPLIT = "string, string -> indices: int64, values: string, shape: int64"
@@ -45,7 +41,7 @@ _SPLIT = "string, string -> indices: int64, values: string, shape: int64"
 def split_on_any(input: Array, delimiter: Array, *, skip_empty: bool = True) -> tuple[Any, ...]:
     texts, delimiters = input.tolist(), delimiter.item()
     if not delimiters:
-        return _sparse_tokens(rows.lengths_of(texts), _BYTES.take(np.frombuffer(b"".join(texts), np.uint8)))
+        return rows.as_sparse(rows.lengths_of(texts), _BYTES.take(np.frombuffer(b"".join(texts), np.uint8)))
     first = delimiters[:1]
     table = bytes.maketrans(delimiters, first * len(delimiters))
     lists: list[list[bytes]] = [text.translate(table).split(first) if text else [] for text in texts]
@@ -126,15 +122,8 @@ def join(inputs: list[Array], *, separator: bytes = b"") -> Any:
     return rows.objects(map(separator.join, zip(*(array.ravel().tolist() for array in arrays))), arrays[0].shape)
 
 
-def _joined_axes(axes: Array, rank: int) -> list[int]:
-    found = [normalize_axis(axis, rank) for axis in axes.ravel().tolist()]
-    if len(set(found)) < len(found):
-        raise invalid(f"an axis is repeated in {found}.")
-    return found
-
-
 def _reduce_join_shape(inputs: Spec, reduction_indices: Spec, *, keep_dims: bool, separator: bytes = b"") -> Shape:
-    axes = _joined_axes(reduction_indices.constant(), inputs.rank)
+    axes = distinct_axes(reduction_indices.constant(), inputs.rank)
     return [1 if axis in axes else size for axis, size in enumerate(inputs.shape) if keep_dims or axis not in axes]
 
 
@@ -142,7 +131,7 @@ def _reduce_join_shape(inputs: Spec, reduction_indices: Spec, *, keep_dims: bool
 def reduce_join_op(
     inputs: Array, reduction_indices: Array, *, keep_dims: bool = False, separator: bytes = b""
 ) -> Array:
-    axes = _joined_axes(reduction_indices, inputs.ndim)
+    axes = distinct_axes(reduction_indices, inputs.ndim)
     kept = [axis for axis in range(inputs.ndim) if axis not in axes]
     shape = [1 if axis in axes else size for axis, size in enumerate(inputs.shape) if keep_dims or axis in kept]
     # The axis that is named first is joined first, so it varies fastest.

@@ -13,7 +13,7 @@ from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import Op, kernel
 from rillet._src.core.shapes import TensorShape
-from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, dims_of
+from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, dims_of, held_dims
 from rillet._src.core.tensor import boxed
 from rillet._src.ops import creation, lists
 from rillet._src.ops.list_values import merged_shape
@@ -210,7 +210,7 @@ def _both_versions(name: str, signature: str, shape: Callable[..., Any] = lambda
 
 
 def _element_dims(handle: Spec, *inputs: Spec, dtype: DType) -> Shape | None:
-    return None if handle.contents is None else handle.contents.dims
+    return held_dims(handle)
 
 
 @_both_versions("Read", "int32, float32 -> value: dtype", _element_dims)

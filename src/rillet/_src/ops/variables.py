@@ -13,7 +13,7 @@ from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import NotFoundError, OutOfRangeError, invalid
 from rillet._src.core.op import Op, composite, kernel
 from rillet._src.core.shapes import TensorShape
-from rillet._src.core.specs import Array, Shape, Spec, dims_of, merge_shapes
+from rillet._src.core.specs import Array, Shape, Spec, dims_of, held_dims, merge_shapes
 from rillet._src.core.tensor import Tensor, boxed
 from rillet._src.ops import catalog, resources
 
@@ -24,13 +24,6 @@ _WRITER: dict[str, Any] = {"stateful": True, "differentiable": False}
 _INDEXED: dict[str, Any] = {"Tindices": dtypes.INDICES}
 
 
-def _op(name: str) -> Op:
-    """Another family's op. Finding it by name spares a model that only reads its variables the import."""
-    op = catalog.find(name)
-    assert op is not None, name
-    return op
-
-
 def cell_of(resource: Array, dtype: np.dtype[Any] | None = None) -> Cell:
     cell = resource[()]
     if not isinstance(cell, Cell):
@@ -38,10 +31,6 @@ def cell_of(resource: Array, dtype: np.dtype[Any] | None = None) -> Cell:
     if dtype is not None and cell.contents.dtype.numpy != dtype:
         raise invalid(f"the variable {cell.name!r} is {cell.contents.dtype.name}, but is used as {dtype}.")
     return cell
-
-
-def _held(resource: Spec) -> Shape | None:
-    return None if resource.contents is None else resource.contents.dims
 
 
 @kernel("VarHandleOp", "-> resource: resource", ignores=("debug_name", "allowed_devices"), **_WRITER)
@@ -62,7 +51,7 @@ def read(resource: Array, *, dtype: DType) -> Array:
 
 @read.shape
 def _read_shape(resource: Spec, *, dtype: DType) -> Shape | None:
-    return _held(resource)
+    return held_dims(resource)
 
 
 @read.gradient
@@ -115,7 +104,9 @@ def count_up_to(resource: Array, *, limit: int, T: DType) -> Array:
 def variable_shape(input: Tensor, *, out_type: DType = dtypes.int32) -> Tensor:
     contents = input.spec.contents
     return (
-        _op("Shape")(read(input, dtype=contents.dtype), out_type=out_type) if contents else _shape_of(input, T=out_type)
+        catalog.require("Shape")(read(input, dtype=contents.dtype), out_type=out_type)
+        if contents
+        else _shape_of(input, T=out_type)
     )
 
 
@@ -129,7 +120,7 @@ def _accumulator(name: str, combine: str) -> Op:
     def body(resource: Tensor, value: Tensor) -> None:
         old = read(resource, dtype=value.dtype)
         merge_shapes(old.spec.shape, value.spec.shape, "the shapes of the variable and the value")
-        assign(resource, _op(combine)(old, value))
+        assign(resource, catalog.require(combine)(old, value))
 
     return composite(name, "resource, dtype ->", **_WRITER)(body)
 
@@ -141,12 +132,12 @@ assign_sub = _accumulator("AssignSubVariableOp", "Sub")
 @composite("ResourceGather", "resource, Tindices -> dtype", stateful=True, ignores=("validate_indices",), **_INDEXED)
 def gather(resource: Tensor, indices: Tensor, *, dtype: DType, batch_dims: int = 0) -> Tensor:
     axis = batch_dims + len(indices.shape) if batch_dims < 0 else batch_dims
-    return _op("GatherV2")(read(resource, dtype=dtype), indices, axis, batch_dims=axis)
+    return catalog.require("GatherV2")(read(resource, dtype=dtype), indices, axis, batch_dims=axis)
 
 
 @composite("ResourceGatherNd", "resource, Tindices -> dtype", stateful=True, **_INDEXED)
 def gather_nd(resource: Tensor, indices: Tensor, *, dtype: DType) -> Tensor:
-    return _op("GatherNd")(read(resource, dtype=dtype), indices)
+    return catalog.require("GatherNd")(read(resource, dtype=dtype), indices)
 
 
 def _check_rows(shape: Shape, indices: Shape, updates: Shape) -> None:
@@ -157,7 +148,7 @@ def _check_rows(shape: Shape, indices: Shape, updates: Shape) -> None:
 
 
 def _scatter_shape(resource: Spec, indices: Spec, updates: Spec) -> None:
-    _check_rows(Spec(updates.dtype, _held(resource)).shape, indices.shape, updates.shape)
+    _check_rows(Spec(updates.dtype, held_dims(resource)).shape, indices.shape, updates.shape)
 
 
 def check_scatter(target: Array, indices: Array, updates: Array) -> None:
@@ -216,7 +207,7 @@ scatter_max = _by_rows("ResourceScatterMax", "maximum")
 
 def _by_coordinates(kind: str) -> Op:
     def body(ref: Tensor, indices: Tensor, updates: Tensor, *, bad_indices_policy: str = "") -> None:
-        scatter = _op(f"TensorScatter{kind}")
+        scatter = catalog.require(f"TensorScatter{kind}")
         assign(ref, scatter(read(ref, dtype=updates.dtype), indices, updates, bad_indices_policy=bad_indices_policy))
 
     options = {"ignores": ("use_locking",), **_WRITER, **_INDEXED}
@@ -234,4 +225,7 @@ def strided_slice_assign(
     begin_mask: int = 0, end_mask: int = 0, ellipsis_mask: int = 0, new_axis_mask: int = 0, shrink_axis_mask: int = 0,
 ) -> None:  # fmt: skip
     masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
-    assign(ref, _op("TensorStridedSliceUpdate")(read(ref, dtype=value.dtype), begin, end, strides, value, *masks))
+    assign(
+        ref,
+        catalog.require("TensorStridedSliceUpdate")(read(ref, dtype=value.dtype), begin, end, strides, value, *masks),
+    )

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Self, TypeAlias
 
 from rillet._src.autodiff import functions
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, nest
 from rillet._src.core.context import current, execute, runtime, using
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.errors import (
@@ -75,7 +75,7 @@ class Operation:
     def add_input(self, value: Any) -> Self:
         """Adds the next input: a tensor, or a list of them where the op takes a list."""
         self._check_open()
-        for item in value if isinstance(value, list | tuple) else [value]:
+        for item in nest.listed(value):
             if self._context.is_tracing and isinstance(item, EagerTensor):
                 raise invalid(f"A traced {self.type} cannot take the eager {item!r}. Make that a parameter.")
         self._inputs.append(value)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet._src.core import cancellation
+from rillet._src.core import cancellation, nest
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.errors import CancelledError, NotFoundError, invalid
 from rillet._src.core.kernels import Runner
@@ -126,7 +126,7 @@ class Session:
     def partial_run_setup(self, fetches: Any, feeds: Any = None) -> _PartialRun:
         """A handle for `partial_run` calls, which together may fetch and feed each of these once."""
         self._check_open()
-        keys = [] if feeds is None else feeds if isinstance(feeds, list | tuple) else [feeds]
+        keys = [] if feeds is None else nest.listed(feeds)
         return _PartialRun(self, Feeds(self.graph, keys).tensors, Fetches(self.graph, fetches))
 
     def partial_run(self, handle: _PartialRun, fetches: Any, feed_dict: Any = None) -> Any:

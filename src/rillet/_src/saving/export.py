@@ -8,7 +8,7 @@ from typing import Any
 
 from rillet._src import files
 from rillet._src.codecs import protos, tensors
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, nest
 from rillet._src.core.context import runtime, using
 from rillet._src.core.lifting import inside_function
 from rillet._src.core.logs import get_logger
@@ -71,7 +71,7 @@ class Export:
         self.serving.write(with_saver=not options.experimental_skip_saver)
         meta_graph.meta_info_def.tags.extend([names.SERVING, *(options.extra_tags or ())])
         for alias, aliased in (options.function_aliases or {}).items():
-            for each in aliased if isinstance(aliased, list | tuple) else [aliased]:
+            for each in nest.listed(aliased):
                 for concrete in [each] if isinstance(each, ConcreteFunction) else each._list_all_concrete_functions():
                     meta_graph.meta_info_def.function_aliases[self.writer.function_name(concrete.function)] = alias
 

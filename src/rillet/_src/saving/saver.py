@@ -11,6 +11,7 @@ from typing import Any
 from rillet._src import files
 from rillet._src.codecs import protos
 from rillet._src.codecs.checkpoints import checkpoint_exists
+from rillet._src.core import nest
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.errors import OpError
@@ -240,7 +241,7 @@ def _stored(var_list: Any) -> list[tuple[str, str, Any]]:
     named = var_list.items() if isinstance(var_list, Mapping) else [(None, variable) for variable in var_list]
     stored: dict[tuple[str, str], Any] = {}
     for given, parts in named:
-        for variable in parts if isinstance(parts, list | tuple) else [parts]:
+        for variable in nest.listed(parts):
             is_reference = getattr(getattr(variable, "dtype", None), "is_ref", False)
             if not (isinstance(variable, Variable) or is_reference or _is_table(variable)):
                 raise TypeError(f"`var_list` must hold variables, but holds {variable!r}.")

@@ -88,7 +88,7 @@ def as_signature(key: str, function: Any) -> LoadedFunction:
 def _named_outputs(key: str, result: Any) -> dict[str, Any]:
     result = result._asdict() if hasattr(result, "_asdict") else result
     if not isinstance(result, Mapping):
-        result = {f"output_{i}": x for i, x in enumerate(result if isinstance(result, list | tuple) else [result])}
+        result = {f"output_{i}": x for i, x in enumerate(nest.listed(result))}
     for name, value in result.items():
         if not isinstance(name, str) or not isinstance(value, Tensor | CompositeTensor | TypeSpec | None):
             raise ValueError(
