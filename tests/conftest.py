@@ -1,9 +1,15 @@
 import os
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+import rillet
+import rillet._src.runtime.eager
+from rillet._src.core import context
+from rillet._src.core import settings as configuration
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
@@ -13,6 +19,24 @@ if "RILLET_CACHE" not in os.environ:
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+def _modes():
+    switches = "functions_run_eagerly control_flow_v2 tensor_shape_v2 determinism soft_placement intra_op_threads"
+    stands_in = any(type(finder).__module__.startswith("rillet.") for finder in sys.meta_path)
+    return context.current.get().context, stands_in, [getattr(configuration, name) for name in switches.split()]
+
+
+@pytest.fixture(autouse=True)
+def _isolated():
+    """No test leaves a mode or a seed behind, so the order of the tests does not matter."""
+    before = _modes()
+    yield
+    assert _modes() == before
+    rillet.random.set_seed(None)
+    oracle = sys.modules.get("tensorflow.python.eager.context")
+    if oracle and oracle.global_seed() is not None:
+        oracle.set_global_seed(None)
 
 
 @pytest.fixture(scope="session")

@@ -103,7 +103,6 @@ def tensorflow(tensorflow):
 
 
 def made(name, tf=rillet):
-    tf.random.set_seed(None)
     return PIPELINES[name](tf, tf.data.Dataset)
 
 

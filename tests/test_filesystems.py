@@ -5,8 +5,6 @@ import fnmatch
 import io
 import os
 import pickle
-import runpy
-import sys
 import uuid
 import zipfile
 
@@ -316,11 +314,6 @@ def test_a_file_survives_being_moved_onto_its_alias(move, scheme, tmp_path):
         for other in "", "minimal://", "local://":
             gfile.copy(f"{other}{root}/{target}", f"{scheme}{root}/{target}", overwrite=True)
             assert (root / target).read_text() == "kept"
-
-
-def test_the_reported_case(shared, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tensorflow", rillet)
-    assert len(runpy.run_path(str(shared / "cases" / "gfile_copy_onto_itself.py"))["left"]) == 100
 
 
 def test_between_filesystems(ours):

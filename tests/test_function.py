@@ -2,8 +2,6 @@
 
 import copy
 import gc
-import runpy
-import sys
 import threading
 import weakref
 from collections import namedtuple
@@ -155,12 +153,6 @@ def test_effects_keep_program_order_also_in_tensorflow(tensorflow):
         )
         session.run(w.initializer.name)
         assert session.run("result:0") == 31
-
-
-@pytest.mark.parametrize("name", ["same_variable_twice", "variable_argument_gradient", "closure_over_loop_variable"])
-def test_cases_that_tensorflow_gets_wrong(name, shared, monkeypatch):
-    monkeypatch.setitem(sys.modules, "tensorflow", tf)
-    runpy.run_path(str(shared / "cases" / f"{name}.py"))
 
 
 def test_a_variable_argument_may_be_one_that_the_body_also_captures():

@@ -17,12 +17,6 @@ def assert_same(program, tensorflow):
         harness.assert_close(mine, theirs)
 
 
-@pytest.fixture(autouse=True)
-def unseeded():
-    yield
-    rillet.random.set_seed(None)
-
-
 def test_global_seed_gives_tensorflows_numbers(tensorflow):
     def program(tf):
         results = []
@@ -146,7 +140,7 @@ def test_each_seeded_node_has_its_own_stream(tensorflow):
         results = [twice(), twice(), inner(), tf.random.uniform([2], seed=1)]
         results += [either(tf.constant(flag)) for flag in (True, False, True)]
         tf.random.set_seed(5)
-        return list(map(tf.stack, [*results, twice()]))
+        return tf.nest.flatten([results, twice()])
 
     assert_same(program, tensorflow)
 

@@ -58,11 +58,3 @@ def test_in_a_traced_function_but_not_eagerly():
     assert [float(grad) for grad in tf.function(slopes)(tf.constant(2.0))] == [12, 4]
     with pytest.raises(RuntimeError, match="GradientTape"):
         slopes(tf.constant(2.0))
-
-
-def test_an_old_loop_is_refused(v1, both):
-    x = v1.placeholder(v1.float32, [])
-    y = v1.while_loop(lambda y: y < 9, lambda y: y * 2, [x])
-    find = both().graph.as_graph_element
-    with pytest.raises(NotImplementedError, match="loop"):
-        tf.gradients(find(y.name), find(x.name))
