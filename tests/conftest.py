@@ -7,7 +7,6 @@ import pytest
 from hypothesis import settings
 
 import rillet
-import rillet._src.runtime.eager
 from rillet._src.core import context
 from rillet._src.core import settings as configuration
 
