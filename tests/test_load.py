@@ -18,10 +18,11 @@ import numpy as np
 import pytest
 
 import rillet as tf
+from rillet._src.backends.cpu import calls
 from rillet._src.backends.cpu.target import Library
 from rillet._src.compiler import cache
 from rillet._src.compiler.segments import Requirements
-from rillet._src.core import sharing
+from rillet._src.core import garbage, sharing
 from rillet._src.runtime import stages
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -65,9 +66,9 @@ def folder(tmp_path_factory):
 
 
 def answers(model, shift=0):
-    calls = [(kind, number) for kind in KINDS for number in range(len(INPUTS))]
-    calls = calls[shift:] + calls[:shift]
-    return {(kind, number): getattr(model, kind)(INPUTS[number]).numpy().tobytes() for kind, number in calls}
+    order = [(kind, number) for kind in KINDS for number in range(len(INPUTS))]
+    order = order[shift:] + order[:shift]
+    return {(kind, number): getattr(model, kind)(INPUTS[number]).numpy().tobytes() for kind, number in order}
 
 
 @pytest.fixture(scope="module")
@@ -236,6 +237,28 @@ def test_dropping_a_model_frees_its_weights_and_code(folder, is_loaded):
     references = cycle()
     assert census() == before
     assert [reference() for reference in references] == [None, None]
+
+
+def test_loading_frees_large_models_that_were_dropped(folder, monkeypatch):
+    monkeypatch.setattr(garbage, "_WORTH_COLLECTING", 1000)
+    model = tf.saved_model.load(folder)
+    weights = weakref.ref(model.w._cell.array)
+    gc.collect()  # Now it is old, as after long service.
+    del model
+    tf.saved_model.load(folder)
+    assert weights() is None
+
+
+def test_only_equal_packed_weights_are_shared():
+    first, second = (tf.Variable(np.arange(512 * 512.0).reshape(512, 512)) for _ in range(2))
+    second[7, 7].assign(0.5)
+    functions = [tf.function(lambda x, w=w: x @ w) for w in (first, first, second)]
+    gc.collect()
+    x, before = np.eye(512), set(calls._prepared)
+    for function, weights in zip(functions, (first, first, second)):
+        np.testing.assert_array_equal(function(x), weights)
+    [packed] = [calls._prepared[key] for key in set(calls._prepared) - before]
+    assert sum(type(holder) is list for holder in gc.get_referrers(packed)) == 2
 
 
 @pytest.fixture

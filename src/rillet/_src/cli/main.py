@@ -65,9 +65,13 @@ def _parser() -> argparse.ArgumentParser:
 
 def _exec(arguments: Sequence[str]) -> None:
     """Becomes Python, so that the program sees its arguments, signals and `__main__` as it always does."""
+    import subprocess
+
     from rillet._src.dropin.switch import pass_on_to_children
 
     pass_on_to_children()
+    if os.name == "nt":  # There, `execv` returns to the shell while the program still runs.
+        sys.exit(subprocess.call([sys.executable, *arguments]))
     os.execv(sys.executable, [sys.executable, *arguments])
 
 

@@ -16,7 +16,7 @@ from rillet._src import files
 from rillet._src.codecs import protos, tensors
 from rillet._src.codecs.checksums import masked_crc
 from rillet._src.codecs.sorted_table import read_table
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, garbage
 from rillet._src.core.cell import aligned_empty
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError, invalid
@@ -81,6 +81,7 @@ class CheckpointReader:
         entry, dtype = self.entry(name), self._dtype(name)
         if not dtype.is_numpy_compatible:
             raise UnimplementedError.of(f"{name} in {self.prefix} has dtype {dtype.name}, which cannot be read.")
+        garbage.note_read(abs(math.prod(entry.shape)) * dtype.numpy.itemsize)
         try:
             if not extents and not entry.parts and min(entry.shape, default=0) >= 0:
                 return self._load(_bytes(name), dtype, entry.shape), dtype

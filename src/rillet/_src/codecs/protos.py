@@ -11,14 +11,15 @@ from typing import Any
 
 from rillet._src.codecs.schema import SCHEMA
 from rillet._src.core.errors import DataLossError
-from rillet._src.core.sharing import importing
+from rillet._src.core.sharing import Lock
 
 _REF_OFFSET = 100
+_building = Lock()
 
 
 def __getattr__(name: str) -> Any:
     if name[0].isupper():
-        with importing:  # Classes from two pools would not mix.
+        with _building:  # Classes from two pools would not mix.
             from google.protobuf import message_factory
 
             descriptor = _file().message_types_by_name.get(name)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet._src.core import cancellation, nest
+from rillet._src.core import cancellation, garbage, nest
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.errors import CancelledError, NotFoundError, invalid
 from rillet._src.core.kernels import Runner
@@ -55,6 +55,7 @@ class Session:
             raise TypeError(f"`graph` must be a Graph, but is a {type(graph).__name__}.")
         if config is not None and type(config).__name__ != "ConfigProto":
             raise TypeError(f"`config` must be a ConfigProto, but is a {type(config).__name__}.")
+        garbage.collect_if_due()
         self.graph, self.sess_str = graph or get_default_graph(), ""
         self.resources = Resources()
         self._refusal: Callable[[], Exception] | None = None

@@ -10,7 +10,7 @@ from typing import Any
 
 from rillet._src import files
 from rillet._src.codecs import protos
-from rillet._src.core import limits
+from rillet._src.core import garbage, limits
 from rillet._src.core.errors import DataLossError, NotFoundError, OpError, PermissionDeniedError
 from rillet._src.files import access, atomic
 
@@ -33,6 +33,7 @@ class DamagedModelError(DataLossError, OSError):
 
 def decode(kind: Any, data: bytes, path: str) -> Any:
     """A message in either binary or text format."""
+    garbage.note_read(len(data))
     for (offset, start), description in _LOOKALIKES.items():
         if data.startswith(start, offset):
             raise DataLossError.of(f"{path} is {description}.")
@@ -72,6 +73,7 @@ class ModelFolder:
     """A SavedModel on disk, given by its folder or by its main file."""
 
     def __init__(self, export_dir: Any) -> None:
+        garbage.collect_if_due()
         path = files.as_path(export_dir)
         folder, last = files.split(path)
         self.path = whole_state(folder if last in MODEL_FILES else path)

@@ -21,10 +21,12 @@ from rillet._src.core.specs import Array
 
 _BYTES = np.dtype(np.uint8)
 _LARGEST_KEPT_ARENA = 1 << 30
+_WORTH_SHARING, _SAMPLES = 1 << 16, 64
 _array_of, _empty = attrgetter("array"), np.empty
 
 # Those not in use. Each running call has its own, so threads can share a function.
 _arenas: list[Array] = []
+_prepared: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()  # By samples of their contents.
 
 
 class StaleError(Exception):
@@ -54,6 +56,16 @@ def _run(layout: Layout, addresses: Array, arrays: Sequence[Array]) -> None:
 
 def _plain(array: Array) -> Array:
     return np.require(array, requirements=["C", "A"])
+
+
+def _shared(prepared: Array) -> Array:
+    """An array with the same bytes. A model's functions, and their variants, mostly pack a weight in the same way."""
+    if prepared.nbytes < _WORTH_SHARING:
+        return prepared
+    key = prepared.dtype, prepared.size, prepared[:: prepared.size // _SAMPLES | 1].tobytes()
+    known = _prepared.setdefault(key, prepared)
+    pieces = (slice(start, start + _WORTH_SHARING) for start in range(0, prepared.size, _WORTH_SHARING))
+    return known if known is prepared or all(known[x].tobytes() == prepared[x].tobytes() for x in pieces) else prepared
 
 
 class _Snapshot(NamedTuple):
@@ -109,6 +121,7 @@ class Binding:
                 arrays[number] = aligned_empty((place.key[0],), place.key[1].numpy)
         if image.prepare.kernels:
             _run(image.linked[0].lay_out({}), _empty(0, np.int64), [arrays[number] for number in image.prepare.places])
+        arrays |= {n: _shared(arrays[n]) for n in image.main.places if image.places[n].kind == "prepared"}
         kept = [arrays[number] for number in image.main.places if number in arrays]
         snapshot = self.snapshot = _Snapshot(weights, np.array([array.ctypes.data for array in kept], np.int64), kept)
         return snapshot
