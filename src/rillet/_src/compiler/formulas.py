@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
 from rillet._src.compiler.symbols import Integer, Poly, terms_of, text_of
+from rillet._src.core.sharing import cached_property
 
 
 class Formulas:

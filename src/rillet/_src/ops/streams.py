@@ -6,10 +6,11 @@ long as the traced function, the session or the dataset's iterator that runs it.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
+
+from rillet._src.core.sharing import Lock
 
 Streams: TypeAlias = dict[Any, Any]  # Positions by the names of streams, and inner `Streams` by their owners.
 Result = TypeVar("Result")
@@ -17,7 +18,7 @@ Result = TypeVar("Result")
 current: ContextVar[Streams | None] = ContextVar("streams", default=None)
 current_node = ContextVar("node", default="")  # The path of the node whose body is being written out.
 _eager: Streams = {}
-_lock = threading.Lock()
+_lock = Lock()
 _restarts = 0
 
 
