@@ -65,6 +65,7 @@ def operations(tf, folder):
         ops.select([x > 0.7, x > 0.3], [x, -x], 5),
         tf.sparse.to_dense(ops.matmul(sparse, sparse)),
         tf.scatter_nd(tf.constant([[1]], tf.int64), [2.0], (tf.shape(x)[0],)),
+        ops.image.gaussian_blur(IMAGES[:1]),
         ops.cond(x[0, 0] > 0, lambda: x, lambda: -x),
     ]
 

@@ -112,7 +112,10 @@ class Signature:
                 bound.setdefault(args[position].type_attr, item.dtype)
             elif holds_tensor(item):
                 wanted = args[position].dtype or bound.get(args[position].type_attr)  # Stacking a list also casts it.
-                flat[position] = convert_to_tensor(item, wanted if isinstance(item, list | tuple) else None)
+                is_list, allowed = isinstance(item, list | tuple), self.allowed.get(args[position].type_attr or "")
+                flat[position] = convert_to_tensor(item, wanted if is_list else None)
+                if is_list and allowed and not wanted and flat[position].dtype not in allowed:
+                    flat[position] = convert_to_tensor(item, self._default_type(args[position]))
                 bound.setdefault(args[position].type_attr, flat[position].dtype)
             else:
                 plain.append(position)
