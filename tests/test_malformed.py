@@ -95,6 +95,9 @@ MALFORMED = {
     "a variable given a narrower value": (
         [variable(DOUBLE, [999]), ASSIGNED[1], node("y", "ReadVariableOp", "v", "^set", dtype=DOUBLE)],
     ),
+    "an identity with no input": ([node("y", "Identity", T=FLOAT)],),
+    "an identity that changes the dtype": ([node("i", "Identity", "x", T=DOUBLE), node("y", "Neg", "i", T=DOUBLE)],),
+    "a constant with no dtype": ([node("y", "Const")],),
     "a wrong rank": ([node("y", "MatMul", "x", "x", T=FLOAT)],),
     "an index out of range": (
         [constant("i", [5, 999]), constant("axis", 0), node("y", "GatherV2", "x", "i", "axis")],

@@ -60,7 +60,7 @@ def _report(model: Model, options: argparse.Namespace) -> dict[str, Any]:
 
 def _support(nodes: Sequence[Operation]) -> dict[str, Any]:
     missing = [node.definition for node in nodes if isinstance(node.definition, Unsupported)]
-    return {"supported": not missing, "unsupported_ops": sorted({op.name for op in missing})}
+    return {"supported": not missing, "unsupported_ops": sorted({op.type for op in missing})}
 
 
 def _described(call: Call) -> dict[str, Any]:

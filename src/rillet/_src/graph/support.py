@@ -25,7 +25,8 @@ class Unsupported(Op):
             raise _error([self])
 
         # Not `super().__init__`, which would register it.
-        self.name, self.node_name, self.reason, self.function = name, node_name, reason, refuse
+        self.type, self.node_name, self.reason, self.function = name, node_name, reason, refuse
+        self.name = f"{name} (malformed)" if reason else name  # No rule for the real op may take it for one.
         self.composite = self.stateful = self.widen = False
         self.differentiable = True
         self.shape_rule = self.gradient_rule = None
@@ -36,7 +37,7 @@ class Unsupported(Op):
 
 def _error(stand_ins: list[Unsupported]) -> OpError:
     missing = {op.name: op.node_name for op in reversed(stand_ins) if op.reason is None}
-    faulty = {f"{op.name} {op.reason}": op.node_name for op in reversed(stand_ins) if op.reason}
+    faulty = {f"{op.type} {op.reason}": op.node_name for op in reversed(stand_ins) if op.reason}
     lines = [f"In the node {node!r}, {reason}" for reason, node in sorted(faulty.items())[:_MOST_REASONS]]
     if not missing:
         return invalid("\n".join(lines))
