@@ -78,6 +78,10 @@ class Reference:
     def __hash__(self) -> int:
         return id(self._target)
 
+    def __lt__(self, other: Reference) -> bool:
+        """Nests sort their keys."""
+        return id(self._target) < id(other._target)
+
 
 class Tensor(Operand):
     """An array with a dtype, which never changes."""

@@ -16,7 +16,7 @@ from rillet._src.core.type_specs import CompositeTensor, TensorSpec, TypeSpec
 from rillet._src.data.dataset import Dataset
 from rillet._src.distribute.values import PerReplicaSpec, regroup
 from rillet._src.graph.control_flow import cond
-from rillet._src.ops import arithmetic, casting, creation, shaping, sparse
+from rillet._src.ops import arithmetic, casting, creation, joining, shaping, sparse
 from rillet._src.ops.ragged_tensor import RaggedTensor
 from rillet._src.ops.sparse_tensor import SparseTensor
 
@@ -24,8 +24,8 @@ from rillet._src.ops.sparse_tensor import SparseTensor
 def _rows(batch: Any, start: Any, stop: Any) -> Any:
     if not isinstance(batch, SparseTensor):
         return batch[start:stop]
-    starts, sizes = [start] + [0] * (batch.shape.rank - 1), [stop - start, *list(batch.dense_shape)[1:]]
-    return sparse.slice(batch, *([casting.cast(x, dtypes.int64) for x in each] for each in (starts, sizes)))
+    start, stop, inner = casting.cast(start, dtypes.int64), casting.cast(stop, dtypes.int64), batch.dense_shape[1:]
+    return sparse.slice(batch, joining.concat([[start], 0 * inner], 0), joining.concat([[stop - start], inner], 0))
 
 
 def _row_count(batch: Any) -> Any:

@@ -152,7 +152,7 @@ class _OnDevices(Strategy):
     extended: MirroredExtended
 
     @contextmanager
-    def scope(self) -> Iterator[Strategy]:  # type: ignore[override]
+    def scope(self) -> Iterator[Strategy]:
         if get_strategy() is self:  # On a replica, this stays the replica.
             yield self
             return

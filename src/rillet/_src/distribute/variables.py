@@ -32,7 +32,7 @@ class DistributedVariable(DistributedValues, Variable):
         for rank, copy in enumerate(copies):
             # Tapes, traces and saved models find this variable by any of its handles.
             copy._handle._variable = copy._distributed_container = weakref.ref(self)  # type: ignore[attr-defined]
-            copy._handle._is_spare = rank > 0  # type: ignore[attr-defined]
+            copy._handle._is_spare = rank > 0
 
     @property
     def distribute_strategy(self) -> Strategy:
@@ -50,11 +50,11 @@ class DistributedVariable(DistributedValues, Variable):
         raise RuntimeError(f"The variable {self._shared_name!r} was made in the scope of another strategy.")
 
     @property
-    def _handle(self) -> Any:  # type: ignore[override]
+    def _handle(self) -> Any:
         return self.values[self._rank() or 0]._handle
 
     @property
-    def _cell(self) -> Any:  # type: ignore[override]
+    def _cell(self) -> Any:
         return self.values[self._rank() or 0]._cell
 
     @property

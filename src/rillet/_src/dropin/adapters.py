@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from rillet._src.core import dtypes
+from rillet._src.core.context import executing_eagerly
 from rillet._src.core.conversion import convert_to_tensor, is_tensor
 from rillet._src.core.errors import NotFoundError
 from rillet._src.core.tensor import Tensor
 from rillet._src.graph.control_flow import cond
+from rillet._src.graph.devices import DeviceSpec
 from rillet._src.ops import (
     arithmetic,
     basic,
     casting,
     creation,
+    debugging,
     gathering,
     joining,
     logic,
@@ -26,6 +29,7 @@ from rillet._src.ops import (
 )
 from rillet._src.ops.ragged_tensor import segment_ids_to_row_splits
 from rillet._src.ops.sparse_tensor import SparseTensor
+from rillet._src.runtime.placement import placed
 
 
 class TensorLike:
@@ -100,6 +104,29 @@ def sparse_product(a: SparseTensor, b: SparseTensor, type: Any) -> SparseTensor:
     meetings = products.matmul(*[dense(x, creation.ones_like(x.values, dtypes.float32)) for x in (a, b)])
     indices = searching.where(meetings > 0)
     return SparseTensor(indices, gathering.gather_nd(product, indices), shaping.shape(product, dtypes.int64))
+
+
+def unused_cudnn_rnn(input: Any, input_h: Any, input_c: Any, params: Any, **attrs: Any) -> list[Tensor]:
+    """Sonnet traces this op for a GPU, beside what it runs. As on TensorFlow's CPU, only running it is an error."""
+    if executing_eagerly():
+        cudnn_rnn()
+    debugging.assert_op(False, ["rillet has no cuDNN ops."])
+    output = creation.zeros([*shaping.sizes(input)[:2], shaping.sizes(input_h)[-1]], input.dtype)
+    return [output, input_h, input_c, params[:0]]
+
+
+class EagerContext:
+    """What clients ask of TensorFlow's context object."""
+
+    executing_eagerly = staticmethod(executing_eagerly)
+
+    @property
+    def device_spec(self) -> DeviceSpec:
+        device = placed().device
+        return DeviceSpec.from_string(device.name if device else "")
+
+    def clear_kernel_cache(self) -> None:
+        """Eager kernels keep no state."""
 
 
 def cudnn_rnn(*args: Any, **kwargs: Any) -> None:

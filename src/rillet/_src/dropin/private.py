@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 from rillet._src.core import context, monitoring, trackable
@@ -25,14 +24,13 @@ from rillet._src.runtime.function import PolymorphicFunction
 
 
 def _nothing_is_pending() -> None:
-    """Ops finish before they return, and eager kernels keep no state."""
+    """Ops finish before they return."""
 
 
 def _named(*objects: Callable[..., Any]) -> dict[str, Any]:
     return {item.__name__: item for item in objects}
 
 
-_CONTEXT = SimpleNamespace(clear_kernel_cache=_nothing_is_pending, executing_eagerly=context.executing_eagerly)
 _TRACKING = _named(trackable.Trackable, trackable.AutoTrackable, trackable.no_automatic_dependency_tracking)
 _MONITORING = _named(
     monitoring.BoolGauge,
@@ -58,7 +56,11 @@ MODULES: dict[str, dict[str, Any]] = {
     "lite": {},
     "experimental": _named(adapters.RowPartition),
     "experimental.numpy": _named(adapters.finfo, adapters.select),
-    "python.eager.context": {"context": lambda: _CONTEXT, "async_wait": _nothing_is_pending, "eager_mode": init_scope}
+    "python.eager.context": {
+        "context": adapters.EagerContext,
+        "async_wait": _nothing_is_pending,
+        "eager_mode": init_scope,
+    }
     | _named(context.executing_eagerly),
     "python.eager.monitoring": _MONITORING,
     "python.framework.composite_tensor": _named(CompositeTensor),
@@ -78,7 +80,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "python.trackable.base": _TRACKING,
     "python.trackable.data_structures": {"_DictWrapper": trackable.DictWrapper}
     | _named(trackable.ListWrapper, trackable.wrap_or_unwrap),
-    "raw_ops": {"CudnnRNNV3": adapters.cudnn_rnn},
+    "raw_ops": {"CudnnRNN": adapters.unused_cudnn_rnn, "CudnnRNNV3": adapters.cudnn_rnn},
     "types.experimental": {"GenericFunction": PolymorphicFunction} | _named(ConcreteFunction, PolymorphicFunction),
 }
 

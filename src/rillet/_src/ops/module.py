@@ -20,7 +20,7 @@ class Module(AutoTrackable):
         if name is None:
             name = re.sub(r"((?<=[a-z0-9])[A-Z]|(?!^)[A-Z](?=[a-z]))", r"_\1", type(self).__name__).lower()
         elif not (name.isascii() and name.isidentifier()):
-            raise ValueError(f"A module's name must be a Python identifier, but is {name!r}.")
+            raise ValueError(f"{name!r} is not a valid module name: it must be a Python identifier.")
         self._name = name
         with name_scope(name) as self._scope_name:
             pass

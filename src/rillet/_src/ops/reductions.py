@@ -75,8 +75,8 @@ def _axis_input(x: Tensor, axis: Any) -> Any:
         if rank is None:
             return creation.range(shaping.rank(x))
         axis = tuple(range(rank))
-    if isinstance(axis, list | tuple | range) and all(type(item) is int for item in axis):
-        return _axis_tensor(tuple(axis))
+    if isinstance(axis, list | tuple | range) and all(isinstance(item, int) for item in axis):
+        return _axis_tensor(tuple(map(int, axis)))
     return axis
 
 

@@ -107,6 +107,11 @@ class ConcreteFunction(QuickCallable):
     def output_dtypes(self) -> Any:
         return nest.map_structure(lambda leaf: getattr(leaf, "dtype", None), self.structured_outputs)
 
+    def add_to_graph(self, g: Any = None, overwrite: bool = False) -> None:
+        """Nothing needs adding: a graph gets a function, and its gradient, with the node that calls it."""
+
+    add_gradient_functions_to_graph = add_to_graph
+
     def _refusal(self, problem: str) -> ArgumentError:
         return ArgumentError.of(f"{self._heading()}: {problem}")
 

@@ -70,7 +70,8 @@ class ArrayAssertions(ContainerAssertions):
 
     def assertAllClose(self, a: Any, b: Any, rtol: float = 1e-6, atol: float = 1e-6, msg: Any = None) -> None:
         """Compares arrays, or nests of them."""
-        self._close(*self._computed([a, b]), rtol, atol, msg, "")
+        a, b = self._computed([a, b])
+        self._close(a, b, rtol, atol, msg, "")
 
     def _close(self, a: Any, b: Any, rtol: float, atol: float, msg: Any, path: str) -> None:
         a, b = (x._asdict() if hasattr(x, "_asdict") else _listed(x) if _is_ragged(x) else x for x in (a, b))
@@ -187,7 +188,7 @@ class ArrayAssertions(ContainerAssertions):
 def _listed(value: Any) -> Any:
     if _is_ragged(value):
         value = value.to_list()
-    if isinstance(value, np.ndarray | list | tuple) and getattr(value, "ndim", 1):
+    if isinstance(value, np.ndarray | list | tuple) and getattr(value, "ndim", None) != 0:
         return list(map(_listed, value))
     return value.encode() if isinstance(value, str) else value
 
