@@ -31,8 +31,8 @@ def test_results_follow_tensorflow(runs, name):
 
 def test_tensorflow_opens_an_export(runs, tensorflow):
     folder, results = runs[0]
-    outputs = tensorflow.saved_model.load(str(folder / "exported")).serve(keras_programs.IMAGES)
-    np.testing.assert_allclose(outputs, results["convolutional"]["outputs"], rtol=1e-4)
+    loaded = tensorflow.saved_model.load(str(folder / "exported"))
+    np.testing.assert_allclose(loaded.serve(keras_programs.IMAGES), results["convolutional"]["outputs"], rtol=1e-4)
 
 
 def test_checkpoints_have_the_same_keys(runs):
