@@ -74,7 +74,7 @@ def main(python, audio=None):
         found, expected = [list(csv.reader(path.read_text().splitlines()))[1:] for path in paths]
     same = sum(note in expected for note in found)
     print(
-        f"{len(found)} notes on rillet, {len(expected)} on TensorFlow; {same} agree in times, pitch, velocity and bends."
+        f"{len(found)} notes on rillet, {len(expected)} on TensorFlow; {same} agree in time, pitch, velocity and bend."
     )
     return not 0 < same == len(found) == len(expected)
 

@@ -34,16 +34,15 @@ def bench(options: argparse.Namespace) -> None:
         feeds = checked_feeds(call, inputs.values or _made_up(call, options.batch_size))
         run = model.runner(call)
         first = _seconds(lambda: run(feeds))
-        times, profile, deadline = [], Counter[Label](), time.perf_counter() + options.seconds
+        times: list[float] = []
+        profile, deadline = Counter[Label](), time.perf_counter() + options.seconds
         while not times or time.perf_counter() < deadline:
             recorded.take()
             times.append(_seconds(lambda: run(feeds)))
             events = recorded.take()
             profile.update(own_times(events))
     print(f"First call, with compiling: {first:.3f} s")
-    print(
-        f"Later calls: {statistics.median(times) * 1e3:.4g} ms, the median of {len(times)}, on {entry.threads()} threads"
-    )
+    print(f"Later calls: {statistics.median(times) * 1e3:.4g} ms, median of {len(times)}, on {entry.threads()} threads")
     by_node = Counter[str]()
     for label, spent in profile.items():
         by_node.update({node: spent // len(label.nodes) for node in label.nodes})

@@ -40,7 +40,7 @@ def check_bodies(attrs: Attrs) -> None:
         raise invalid("`branches` must not be empty.")
     expected = [(body, attrs.output_dtypes) for body in bodies]
     if "cond" in attrs:  # It gives one tensor, of any dtype.
-        expected.append((attrs["cond"], [x.dtype for x in attrs["cond"].outputs[:1]] or [dtypes.bool_]))
+        expected.append((attrs["cond"], tuple(x.dtype for x in attrs["cond"].outputs[:1]) or (dtypes.bool_,)))
     for body, given in expected:
         for verb, tensors, wanted in ("take", body.inputs, taken), ("give", body.outputs, given):
             found, stated = ([dtype.base_dtype.name for dtype in each] for each in ([x.dtype for x in tensors], wanted))

@@ -58,7 +58,7 @@ def _matching_files_shape(pattern: Spec) -> tuple[Any]:
 )
 def file_system_set_configuration(scheme: Array, key: Array, value: Array) -> None:
     """Sets an option of a scheme's filesystem."""
-    get_filesystem(os.fsdecode(scheme[()])).set_option(os.fsdecode(key[()]), value[()])
+    get_filesystem(os.fsdecode(scheme.item())).set_option(os.fsdecode(key.item()), value.item())
 
 
 @kernel("ShardedFilename", "string, int32, int32 -> filename: string", shape=_of_scalars, differentiable=False)

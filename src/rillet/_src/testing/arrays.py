@@ -176,13 +176,13 @@ class ArrayAssertions(ContainerAssertions):
     def assertDeviceEqual(self, device1: str, device2: str, msg: Any = None) -> None:
         self.assertEqual(merge_devices("", device1), merge_devices("", device2), msg)
 
-    def assertDictEqual(self, d1: Any, d2: Any, msg: Any = None) -> None:
+    def assertDictEqual(self, a: Any, b: Any, msg: Any = None) -> None:
         """The values may be tensors."""
-        self.assertCountEqual(d1, d2, msg)
-        for key in d1:
-            is_array = any(is_tensor(x) or isinstance(x, np.ndarray) for x in nest.flatten([d1[key], d2[key]]))
-            compare = self.assertAllEqual if is_array and not isinstance(d1[key], dict) else self.assertEqual
-            compare(d1[key], d2[key], msg or f"The values of {key!r} differ.")
+        self.assertCountEqual(a, b, msg)
+        for key in a:
+            is_array = any(is_tensor(x) or isinstance(x, np.ndarray) for x in nest.flatten([a[key], b[key]]))
+            compare = self.assertAllEqual if is_array and not isinstance(a[key], dict) else self.assertEqual
+            compare(a[key], b[key], msg or f"The values of {key!r} differ.")
 
 
 def _listed(value: Any) -> Any:

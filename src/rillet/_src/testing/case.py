@@ -14,7 +14,7 @@ import unittest
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -60,10 +60,18 @@ class _Temporary(os.PathLike[str]):
         path.mkdir(parents=True, exist_ok=True)
         return _Temporary(path)
 
-    def create_file(self, file_path: str | None = None, content: str | bytes | None = None) -> _Temporary:
+    def create_file(
+        self,
+        file_path: str | None = None,
+        content: str | bytes | None = None,
+        mode: str = "w",
+        encoding: str = "utf8",
+        errors: str = "strict",
+    ) -> _Temporary:
         path = self._new(file_path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content or b"")
+        with path.open(mode.replace("t", "").replace("b", "") + "b") as file:
+            file.write(content.encode(encoding, errors) if isinstance(content, str) else content or b"")
         return _Temporary(path)
 
 
@@ -108,11 +116,20 @@ class TestCase(ArrayAssertions):
             self._temp_dir = tempfile.mkdtemp(dir=get_temp_dir())
         return self._temp_dir
 
-    def create_tempdir(self, name: str | None = None) -> _Temporary:
+    def create_tempdir(self, name: str | None = None, cleanup: Any = None) -> _Temporary:
+        """Whatever `cleanup` says, temporary files go when the process ends."""
         return _Temporary(Path(self.get_temp_dir())).mkdir(name)
 
-    def create_tempfile(self, file_path: str | None = None, content: str | bytes | None = None) -> _Temporary:
-        return _Temporary(Path(self.get_temp_dir())).create_file(file_path, content)
+    def create_tempfile(
+        self,
+        file_path: str | None = None,
+        content: str | bytes | None = None,
+        mode: str = "w",
+        encoding: str = "utf8",
+        errors: str = "strict",
+        cleanup: Any = None,
+    ) -> _Temporary:
+        return _Temporary(Path(self.get_temp_dir())).create_file(file_path, content, mode, encoding, errors)
 
     def enter_context(self, manager: Any) -> Any:
         return self.enterContext(manager)
@@ -168,8 +185,19 @@ class TestCase(ArrayAssertions):
     def assertRaisesOpError(self, expected_err_re_or_predicate: Any) -> Any:
         return self.assertRaisesWithPredicateMatch(OpError, expected_err_re_or_predicate)
 
-    def assertRaisesWithLiteralMatch(self, expected_exception: Any, message: str, /, *args: Any, **kwargs: Any) -> Any:
-        return self.assertRaisesRegex(expected_exception, rf"\A{re.escape(message)}\Z", *args, **kwargs)
+    def assertRaisesWithLiteralMatch(
+        self,
+        expected_exception: Any,
+        expected_exception_message: str,
+        callable_obj: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        pattern, call = rf"\A{re.escape(expected_exception_message)}\Z", [callable_obj, *args] if callable_obj else []
+        return self.assertRaisesRegex(expected_exception, pattern, *call, **kwargs)
+
+    def fail(self, msg: Any = None, user_msg: Any = None) -> NoReturn:
+        super().fail(msg if user_msg is None else f"{msg} : {user_msg}")
 
     def assertRaisesIncompatibleShapesError(self, exception_type: Any = InvalidArgumentError) -> Any:
         return self.assertRaisesWithPredicateMatch(exception_type, "(?i)incompatible shapes|broadcast")
