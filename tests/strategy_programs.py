@@ -163,6 +163,14 @@ def variables_made_on_replicas(tf, strategy, wrap):
 
 
 @program
+def generators(tf, strategy, wrap):
+    with strategy.scope():
+        generator = tf.random.Generator.from_seed(1)
+    draw = wrap(lambda: generator.uniform([2]))
+    return [parts(strategy, strategy.run(draw)) for _ in range(2)], draw().numpy().tolist()
+
+
+@program
 def mistakes(tf, strategy, wrap):
     def reduce_inside():
         return tf.function(lambda: tf.distribute.get_replica_context().all_reduce("SUM", 1.0))()

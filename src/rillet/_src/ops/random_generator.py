@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rillet._src.core import dtypes, settings
+from rillet._src.core import dtypes, replicas, settings
 from rillet._src.core.conversion import convert_to_tensor, holds_tensor
 from rillet._src.core.lifting import init_scope
 from rillet._src.core.op import Op
@@ -117,7 +117,13 @@ class Generator(AutoTrackable):
 
     def _draw(self, op: Op, shape: Any, *bounds: Tensor, **attrs: Any) -> Tensor:
         shape = random.shape_tensor(shape)
-        return op(shape, *random.generator_start(self._state_var.handle, self._alg, shape), *bounds, **attrs)
+        key, counter, algorithm = random.generator_start(self._state_var.handle, self._alg, shape)
+        here = replicas.position.get()
+        if here and here.replica_id is not None and hasattr(self._state_var, "distribute_strategy"):
+            # The copies of the state are equal, but each replica needs numbers of its own.
+            own = convert_to_tensor([here.replica_id, 0], dtypes.uint64)
+            key = random.keyed_bits([1], key, own, algorithm, dtype=dtypes.uint64)
+        return op(shape, key, counter, algorithm, *bounds, **attrs)
 
     def normal(
         self, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, name: str | None = None
