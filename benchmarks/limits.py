@@ -30,6 +30,20 @@ def peak_memory():
         print(f"{name}, peak memory: {peaks[0]} MB with an empty cache, {peaks[1]} MB warm, TensorFlow {peaks[2]} MB")
 
 
+def import_time():
+    script = "import numpy, time; start = time.perf_counter(); import rillet; print(time.perf_counter() - start)"
+    times = [float(subprocess.run([sys.executable, "-c", script], capture_output=True).stdout) for _ in range(9)]
+    print(f"import rillet, after import numpy: {np.median(times) * 1e3:.1f} ms")
+
+
+def arithmetic_peak():
+    """A product whose operands stay in cache."""
+    a, b = tf.ones((1536, 512)), tf.Variable(tf.ones((512, 256)))
+    product = tf.function(lambda a: a @ b, [tf.TensorSpec(a.shape)])
+    product(a)
+    print(f"arithmetic peak: {2 * 1536 * 512 * 256 / seconds_per_call(lambda: product(a), 1) / 1e9:.0f} GFLOP/s")
+
+
 def compile_time():
     """Ten nodes a layer, each layer with weights of its own."""
     for nodes in 500, 5000, 50000:
@@ -80,6 +94,6 @@ def two_callers():
 
 
 if __name__ == "__main__":
-    for measurement in peak_memory, compile_time, beside_other_work, two_callers:
+    for measurement in import_time, arithmetic_peak, peak_memory, compile_time, beside_other_work, two_callers:
         if sys.argv[1:] in ([], [measurement.__name__]):
             measurement()

@@ -227,7 +227,8 @@ class _Contraction:
         e, t, weights = self.e, self.tiling, self.operands[1]
         if not self.sharing:
             return lambda: None
-        (loops, origin), tile = self.sharing, 0
+        loops, origin = self.sharing
+        tile: Any = 0
         for loop in loops:
             tile = tile * e.size(loop.extent) + e.bound[loop.index]
         tile = e.b.intrinsic("smax", tile - origin, 0)
