@@ -101,8 +101,8 @@ def sparse_product(a: SparseTensor, b: SparseTensor, type: Any) -> SparseTensor:
         return gathering.scatter_nd(matrix.indices, values, matrix.dense_shape)
 
     product = products.matmul(dense(a, a.values), dense(b, b.values))
-    meetings = products.matmul(*[dense(x, creation.ones_like(x.values, dtypes.float32)) for x in (a, b)])
-    indices = searching.where(meetings > 0)
+    in_a, in_b = [dense(x, creation.ones_like(x.values, dtypes.float32)) for x in (a, b)]
+    indices = searching.where(products.matmul(in_a, in_b) > 0)
     return SparseTensor(indices, gathering.gather_nd(product, indices), shaping.shape(product, dtypes.int64))
 
 
