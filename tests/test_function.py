@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 import threading
 import weakref
 from collections import namedtuple
@@ -281,3 +282,20 @@ def test_running_eagerly():
     finally:
         tf.config.run_functions_eagerly(False)
     assert not function(1)
+
+
+def test_what_sonnet_asks_of_functions(tensorflow):
+    def facts(tf):
+        class Scale(tf.Module):
+            def __init__(self):
+                self.weight, self.activation = tf.Variable(2.0), pickle.loads(pickle.dumps(tf.tanh))
+
+            def __call__(self, x):
+                with tf.xla.experimental.jit_scope():
+                    return tf.xla.experimental.compile(lambda x: self.activation(x * self.weight), [x])
+
+        scale = tf.function(Scale())
+        [result] = scale(0.25)
+        return round(float(result), 5), float(scale.weight), tf.Module("a").name_scope.name
+
+    assert facts(tf) == facts(tensorflow)

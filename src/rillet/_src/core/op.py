@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from typing import Any, TypeVar
 
 from rillet._src.core import dtypes
@@ -22,6 +23,10 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 REGISTRY: dict[str, Op] = {}
 _BINDINGS_KEPT = 256
+
+
+def _named(name: str) -> Op:
+    return import_module("rillet._src.ops.catalog").require(name)
 
 
 class Op:
@@ -78,6 +83,10 @@ class Op:
         parameters.insert(position, inspect.Parameter("name", kind, default=None))
         # A required attribute may follow an optional one, which Python's own functions cannot have.
         return inspect.Signature(parameters, __validate_parameters__=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Like a function, it is pickled and copied by name."""
+        return _named, (self.name,)
 
     @cached_property
     def holds_objects(self) -> bool:

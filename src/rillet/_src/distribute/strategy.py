@@ -134,6 +134,8 @@ class Strategy:
             for replica in range(max(map(len, leaves), default=1))
         )
 
+    unwrap = experimental_local_results
+
     def experimental_distribute_dataset(self, dataset: Any, options: Any = None) -> Any:
         return dataset
 

@@ -1,0 +1,3 @@
+"""Requests for compilation, which every trace gets anyway."""
+
+from rillet.xla import experimental
