@@ -36,7 +36,7 @@ class Timeline:
         self._native = np.zeros(machine.LOG_HEADER + machine.LOG_ENTRY * _MOST_STEPS, np.int64)
         read_clock = ctypes.CDLL("ucrtbase")._timespec64_get if os.name == "nt" else ctypes.CDLL(None).timespec_get
         clock = ctypes.cast(read_clock, ctypes.c_void_p).value
-        self._native[1 : machine.LOG_HEADER] = _MOST_STEPS, clock
+        self._native[1 : machine.LOG_HEADER] = _MOST_STEPS, clock or 0
 
     def add_table(self, table: Array, labels: Mapping[int, Label]) -> None:
         self._tables.append(table)
