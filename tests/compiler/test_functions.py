@@ -49,6 +49,15 @@ def test_accuracy_near_zeros(name, dtype, turns):
     assert ulps(compiled(getattr(tf, name), x), EXACT[name](x.astype(np.longdouble))) <= 6
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_remainders_are_exact(dtype):
+    x, random = samples(dtype), np.random.default_rng(2)
+    x = x[np.abs(x) > 1e-20]
+    with np.errstate(all="ignore"):
+        for y in random.permutation(x), (x / random.integers(1, 10**7, len(x))).astype(dtype):
+            np.testing.assert_array_equal(compiled(tf.truncatemod, x, y), np.fmod(x, y))
+
+
 def test_power():
     special_values = np.array([*extremes(), 0.5, -0.5, 2, 3, -2, -3], np.float32)
     x, y = special_values[:, None], special_values[None, :]

@@ -114,7 +114,7 @@ def _with_default(op, d, **attrs):
 
 
 def _suppress(op, d, **attrs):
-    return op(d.floats(d.n * 3, 4), d.floats(d.n * 3), d.m, d.pick(0.0, 0.3, 2.0), d.pick(-np.inf, 0.0), **attrs)
+    return op(d.floats(d.n**3, 4), d.floats(d.n**3), d.m**3, d.pick(0.0, 0.3, 2.0), d.pick(-np.inf, 0.0), **attrs)
 
 
 def _scan(op, d):

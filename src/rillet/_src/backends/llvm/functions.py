@@ -1,9 +1,9 @@
-"""Elementary functions, inline and branch-free so that they vectorise. They keep NaN and infinity."""
+"""Elementary functions, inline and almost branch-free so that they vectorise. They keep NaN and infinity."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rillet._src.backends.llvm.builder import Val
@@ -174,11 +174,28 @@ def _sine(x: Val, quarters: int) -> Val:
     )
     near = (turns & 1).equals(0).select(fma(r * square, odd, r), fma(square, even, 1.0))
     near = (turns & 2).equals(0).select(near, -near)
-    result, is_huge = b.stack(x.kind, max(x.lanes, 1)), magnitude(x) > limit
-    b.store(result, near if quarters else x.equals(0.0).select(x, near))
-    with b.when(b.any(is_huge)):
-        b.store(result, is_huge.select(b.intrinsic("cos" if quarters else "sin", x), b.load(result, x.kind, x.lanes)))
-    return b.load(result, x.kind, x.lanes)
+    near = near if quarters else x.equals(0.0).select(x, near)
+    return _unless(magnitude(x) > limit, lambda: b.intrinsic("cos" if quarters else "sin", x), near)
+
+
+def _unless(is_rare: Val, slowly: Callable[[], Val], usual: Val) -> Val:
+    b = usual.builder
+    result = b.stack(usual.kind, max(usual.lanes, 1))
+    b.store(result, usual)
+    with b.when(b.any(is_rare)):
+        b.store(result, is_rare.select(slowly(), usual))
+    return b.load(result, usual.kind, usual.lanes)
+
+
+def remainder(x: Val, y: Val) -> Val:
+    """C's `fmod`, which is exact. The rounded quotient is at most one too large."""
+    b, a, divisor = x.builder, magnitude(x), magnitude(y)
+    quotient = b.intrinsic("trunc", a / divisor)
+    rest = b.intrinsic("fma", -quotient, divisor, a)
+    # With a tiny divisor, the rest could be flushed to zero.
+    is_usual = (quotient < 2.0 ** _FORMATS[x.kind].mantissa) & (divisor < math.inf) & (divisor > 1e-25)
+    usual = _with_sign((rest < 0.0).select(rest + divisor, rest), x)
+    return _unless(~is_usual, lambda: b.binary("frem", x, y), usual)
 
 
 def _quarter_turn(bits: int) -> list[float]:

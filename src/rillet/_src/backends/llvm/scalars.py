@@ -95,7 +95,7 @@ def _divide(floors: bool, remainder: bool, dtype: DType, x: Val, y: Val) -> Val:
     if x.is_float:
         if not remainder:
             return b.intrinsic("floor" if floors else "trunc", x / y)
-        quotient, rest = x, b.binary("frem", x, y)
+        quotient, rest = x, functions.remainder(x, y)
     elif dtype.is_unsigned:
         return b.binary("urem" if remainder else "udiv", x, y.equals(0).select(1, y))
     else:

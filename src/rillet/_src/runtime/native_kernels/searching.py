@@ -14,7 +14,7 @@ from rillet._src.core.specs import Array
 from rillet._src.runtime.native_kernels.strings import fingerprint
 
 _SPREAD = int.from_bytes(os.urandom(8)) | 1  # Unknown to whoever chooses the data, who so cannot make it collide.
-_MOST_INSERTED = 32
+_MOST_INSERTED = _BLOCK = 32
 
 
 @Routine
@@ -151,16 +151,17 @@ def _keep_apart(
         box = boxes[4 * number : 4 * number + 4]
         assert (box[0] + box[1] + box[2] + box[3]) * 0 == 0
         top, left, bottom, right = min(box[0], box[2]), min(box[1], box[3]), max(box[0], box[2]), max(box[1], box[3])
-        area, is_free = (bottom - top) * (right - left), True
-        for earlier in range(count):
-            other = kept[5 * earlier : 5 * earlier + 5]
-            height, width = min(bottom, other[2]) - max(top, other[0]), min(right, other[3]) - max(left, other[1])
-            if min(height, width) > 0 and height * width / (other[4] + area - height * width) > limit:
-                is_free = False
-                break
-        if is_free:
-            new = kept[5 * count : 5 * count + 5]
-            new[0], new[1], new[2], new[3], new[4] = top, left, bottom, right, area
+        area, clashes, first = (bottom - top) * (right - left), 0, 0
+        while first < count and not clashes:  # A block at a time, which vectorises. Unused places hold empty boxes.
+            block, first = kept[5 * first :][: 5 * _BLOCK], first + _BLOCK
+            for n in range(_BLOCK):
+                height = min(bottom, block[2 * _BLOCK + n]) - max(top, block[n])
+                width = min(right, block[3 * _BLOCK + n]) - max(left, block[_BLOCK + n])
+                ratio = height * width / (block[4 * _BLOCK + n] + area - height * width)
+                clashes |= (height > 0) & (width > 0) & (ratio > limit)
+        if not clashes:
+            new = kept[5 * count - 4 * (count % _BLOCK) :]
+            new[0], new[_BLOCK], new[2 * _BLOCK], new[3 * _BLOCK], new[4 * _BLOCK] = top, left, bottom, right, area
             chosen[count], count = number, count + 1
     return count
 
@@ -169,6 +170,6 @@ def suppress(attrs: Attrs, boxes: Array, scores: Array, most: Array, overlap: Ar
     expect(boxes.shape == (len(scores), 4))
     pads = attrs["pad_to_max_output_size"]
     chosen = np.zeros(most.item() if pads else min(most.item(), len(scores)), np.int32)
-    kept = np.empty(5 * min(len(chosen), len(scores)), boxes.dtype)
+    kept = np.zeros(5 * (min(len(chosen), len(scores)) + _BLOCK), boxes.dtype)
     count = _keep_apart(boxes, scores, (-scores).argsort(kind="stable"), overlap, least, kept, chosen)
     return [chosen if pads else chosen[:count], np.array(count, np.int32)]
