@@ -38,7 +38,7 @@ def check_bodies(attrs: Attrs) -> None:
     bodies += attrs.get("branches", ())
     if attrs.get("branches") == ():
         raise invalid("`branches` must not be empty.")
-    expected = [(body, attrs.output_dtypes) for body in bodies]
+    expected: list[tuple[Body, Sequence[Any]]] = [(body, attrs.output_dtypes) for body in bodies]
     if "cond" in attrs:  # It gives one tensor, of any dtype.
         expected.append((attrs["cond"], tuple(x.dtype for x in attrs["cond"].outputs[:1]) or (dtypes.bool_,)))
     for body, given in expected:
