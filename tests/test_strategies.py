@@ -60,3 +60,34 @@ def test_a_trace_is_not_shared_by_distributed_arguments():
     for variable in variables:
         increase(variable)
     assert [[float(copy) for copy in variable.values] for variable in variables] == [[2, 2], [6, 6]]
+
+
+def test_replicas_that_wait_end_when_the_first_never_comes():
+    strategy = tf.distribute.MirroredStrategy(["GPU:0", "GPU:1", "GPU:2"])
+
+    def step():
+        replica = tf.distribute.get_replica_context()
+        return replica.all_reduce("SUM", 1.0) if replica.replica_id_in_sync_group else None
+
+    with pytest.raises(RuntimeError, match=r"only \[1, 2\]"):
+        strategy.run(step)
+
+
+def test_an_element_spec_is_an_input_signature():
+    strategy = tf.distribute.MirroredStrategy(["GPU:0", "GPU:1"])
+    rows = tf.data.Dataset.range(5).batch(4)
+    for dataset in (
+        strategy.experimental_distribute_dataset(rows),
+        strategy.distribute_datasets_from_function(lambda context: rows),
+    ):
+        total = tf.function(lambda batch: strategy.reduce("SUM", batch, 0), input_signature=[dataset.element_spec])
+        assert sum(map(total, dataset)) == 10
+
+
+def test_a_session_runs_an_aggregated_update():
+    strategy = tf.distribute.MirroredStrategy(["GPU:0", "GPU:1"])
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session, strategy.scope():
+        variable = tf.Variable(1.0, aggregation=tf.VariableAggregation.SUM)
+        updated = strategy.run(lambda: variable.assign_add(2.0))
+        session.run(tf.compat.v1.global_variables_initializer())
+        assert session.run(updated.values) == (5, 5)

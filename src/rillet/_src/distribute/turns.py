@@ -62,13 +62,14 @@ class Turns:
             with using(self.context), device(name), in_force(self.strategy, _Replica(self, rank), rank):
                 result = function(*own_args, **own_kwargs)
             self._pass_on(rank, result)
+            self._wait(rank)  # The turn may have to go round again, to unwind the others.
 
         def job(rank: int) -> None:
             try:
                 self._outside.copy().run(replica, rank)
             except BaseException as error:
                 self._error = self._error or error
-                self._turn[(rank + 1) % self._count].release()  # Each unwinds in its turn.
+            self._turn[(rank + 1) % self._count].release()
 
         self._components.run_each(job)
         self._reopen(self._blocks)

@@ -13,7 +13,7 @@ from rillet._src.core.op import Op
 from rillet._src.core.tensor import Tensor
 from rillet._src.distribute.strategy import Strategy, get_replica_context
 from rillet._src.distribute.values import DistributedValues, PerReplica
-from rillet._src.graph.scopes import group
+from rillet._src.graph.scopes import control_dependencies, group
 from rillet._src.ops import variables
 from rillet._src.ops.creation import zeros_like
 from rillet._src.ops.indexed_slices import IndexedSlices
@@ -77,7 +77,9 @@ class DistributedVariable(DistributedValues, Variable):
             effects = self._write_one(rank, write, value, adds)
         if getattr(current.get().context, "runs_in_order", True):
             return self if read_value else None
-        return group(effects)
+        done = group(effects)  # A plain graph has no program order.
+        with control_dependencies([done]):
+            return self.value() if read_value else done
 
     def _write_one(self, rank: int, write: Write, value: Any, adds: bool) -> Any:
         return write(self.values[rank], value)
@@ -128,13 +130,13 @@ class MirroredVariable(DistributedVariable):
         if self.aggregation is _MEAN and not self.dtype.is_floating:
             raise ValueError(f"The replicas' updates of {self.name!r} have no mean, since it is {self.dtype.name}.")
 
-        def merge(strategy: Any, parts: Any) -> None:
+        def merge(strategy: Any, parts: Any) -> Any:
             if self.aggregation is _FIRST:
                 agreed = strategy.extended.first_of(parts)
             else:
                 parts = parts if isinstance(parts, PerReplica) else PerReplica([parts] * len(self.values))
                 agreed = strategy.extended.reduce_to(self.aggregation.name, parts, self)
-            self._write(write, agreed, False)
+            return self._write(write, agreed, False)
 
         return replica.merge_call(merge, [value])
 
