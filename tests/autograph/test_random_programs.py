@@ -27,7 +27,14 @@ class Writer:
         if depth == 0 or self.random.random() < 0.3:
             return self.pick([*VARIABLES, str(self.random.randint(0, 4))])
         x, y = self.number(depth - 1), self.number(depth - 1)
-        forms = [f"({x} + {y})", f"({x} - {y})", f"({x} * {y} % 7)", f"min({x}, {y})", f"abs({x})", f"helper({x}, {y})"]
+        forms = [
+            f"({x} + {y})",
+            f"({x} - {y})",
+            f"({x} * {y} % 7)",
+            f"min({x}, {y})",
+            f"abs({x})",
+            f"combine({x}, {y})",
+        ]
         forms += [f"({x} if {self.test(depth - 1)} else {y})", f"({x} or {y})", f"({x} and {y})"]
         if self.wild:
             forms += [f"note({x})", f"({x} // {y})", f"(c := {x})", f"(lambda: {x})()", "len(locals())"]
@@ -120,7 +127,7 @@ class Loud:
         self.note(kind)
 
 
-def helper(x, y):
+def combine(x, y):
     if x > y:
         return x - y
     return y + 1
@@ -129,7 +136,7 @@ def helper(x, y):
 def load(source, seed):
     filename = f"<program {seed}>"
     linecache.cache[filename] = len(source), None, source.splitlines(True), filename
-    namespace = {"helper": helper, "Loud": Loud, "__name__": "program"}
+    namespace = {"combine": combine, "Loud": Loud, "__name__": "program"}
     exec(compile(source, filename, "exec"), namespace)
 
     def program(a, b, c, rows, note=None):

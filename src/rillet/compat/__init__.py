@@ -1,4 +1,4 @@
-"""TensorFlow 1's API as `v1`, and helpers for code that works with both versions."""
+"""TensorFlow 1's API as `v1`, and functions for code that works with both versions."""
 
 import importlib as _importlib
 import typing as _typing
