@@ -59,4 +59,4 @@ RECORDS = [
         ],
     ),
 ]
-TESTED_ELSEWHERE = {"SampleDistortedBoundingBoxV2": "test_random.py"}
+TESTED_ELSEWHERE = {"SampleDistortedBoundingBoxV2": "ops/test_random.py"}

@@ -1,2 +1,2 @@
 RECORDS = []
-TESTED_ELSEWHERE = dict.fromkeys(["PyFunc", "PyFuncStateless", "EagerPyFunc"], "test_callbacks.py")
+TESTED_ELSEWHERE = dict.fromkeys(["PyFunc", "PyFuncStateless", "EagerPyFunc"], "autodiff/test_callbacks.py")

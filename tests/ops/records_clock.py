@@ -1,2 +1,2 @@
 RECORDS = []
-TESTED_ELSEWHERE = {"Timestamp": "test_config.py"}
+TESTED_ELSEWHERE = {"Timestamp": "runtime/test_config.py"}

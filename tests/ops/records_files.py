@@ -6,8 +6,8 @@ RECORDS = [
 ]
 
 TESTED_ELSEWHERE = {
-    **dict.fromkeys(["ReadFile", "WriteFile", "MatchingFiles"], "test_files.py"),
-    "FileSystemSetConfiguration": "test_filesystems.py",
-    **dict.fromkeys(["SaveV2", "Save", "SaveSlices", "MergeV2Checkpoints"], "test_checkpoint_objects.py"),
-    **dict.fromkeys(["RestoreV2", "Restore", "RestoreSlice"], "test_checkpoints.py"),
+    **dict.fromkeys(["ReadFile", "WriteFile", "MatchingFiles"], "files/test_files.py"),
+    "FileSystemSetConfiguration": "files/test_filesystems.py",
+    **dict.fromkeys(["SaveV2", "Save", "SaveSlices", "MergeV2Checkpoints"], "saving/test_checkpoint_objects.py"),
+    **dict.fromkeys(["RestoreV2", "Restore", "RestoreSlice"], "codecs/test_checkpoints.py"),
 }

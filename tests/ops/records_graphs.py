@@ -18,6 +18,6 @@ _VARIABLES = [
 ]
 
 TESTED_ELSEWHERE = {
-    **dict.fromkeys([*_CONTROL, "LoopCond", "ControlTrigger"], "graphs/test_dataflow.py"),
-    **dict.fromkeys(_VARIABLES + _SCATTERS, "graphs/test_references.py"),
+    **dict.fromkeys([*_CONTROL, "LoopCond", "ControlTrigger"], "graph/test_dataflow.py"),
+    **dict.fromkeys(_VARIABLES + _SCATTERS, "graph/test_references.py"),
 }

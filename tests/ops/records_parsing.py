@@ -137,5 +137,5 @@ TESTED_ELSEWHERE = dict.fromkeys(
         *(f"{name}V2" for name in [*_TABLES, "MutableDenseHashTable", "LookupTableRemove"]),
         *(f"Anonymous{name}" for name in [*_TABLES[:3], "MutableDenseHashTable"]),
     ],
-    "test_lookup.py",
+    "ops/test_lookup.py",
 )

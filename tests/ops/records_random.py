@@ -120,5 +120,5 @@ TESTED_ELSEWHERE = dict.fromkeys(
         "StatefulUniformFullInt",
         "StatefulUniformInt",
     ],
-    "test_random.py",
+    "ops/test_random.py",
 )

@@ -302,4 +302,4 @@ RECORDS = [
     Record("io.decode_csv", [Call(CSV, [[0], [0.0], ["-"]], na_value="NA")]),
 ]
 
-TESTED_ELSEWHERE = dict.fromkeys(["Print", "PrintV2"], "test_texts.py")
+TESTED_ELSEWHERE = dict.fromkeys(["Print", "PrintV2"], "ops/test_texts.py")

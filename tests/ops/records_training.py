@@ -61,4 +61,4 @@ def record(name):
 
 RECORDS = [record(name) for name in NAMES if name.startswith("Resource")]
 
-TESTED_ELSEWHERE = {name: "test_meta_graphs.py" for name in NAMES if not name.startswith("Resource")}
+TESTED_ELSEWHERE = {name: "saving/test_meta_graphs.py" for name in NAMES if not name.startswith("Resource")}

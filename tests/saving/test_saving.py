@@ -385,7 +385,7 @@ def test_an_eager_saver_and_write_graph(tensorflow, tmp_path):
 
 
 def test_the_example_fine_tunes_and_resumes(tensorflow, tmp_path, monkeypatch):
-    examples = Path(__file__).parents[1] / "examples"
+    examples = Path(__file__).parents[2] / "examples"
     monkeypatch.syspath_prepend(examples)
     example, answers = runpy.run_path(str(examples / "fine_tune.py")), []
     for _ in range(2):  # The second run goes on from step 500, with Adam's state.

@@ -212,7 +212,7 @@ def test_a_copy_of_a_model_of_tensorflow_1(tmp_path, copier):
 
 
 def test_a_spawned_process_takes_a_signature():
-    serve = tf.saved_model.load(Path(__file__).parents[1] / "examples/spiral_model").signatures["serving_default"]
+    serve = tf.saved_model.load(Path(__file__).parents[2] / "examples/spiral_model").signatures["serving_default"]
     points = INPUTS[2][:, :2]
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         result = pool.apply_async(serve, (points,)).get(120)

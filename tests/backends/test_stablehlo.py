@@ -16,7 +16,7 @@ from rillet._src.backends.stablehlo import walk, xla
 from rillet._src.cli.main import main
 from rillet._src.compiler.lowering import LOWERINGS
 
-FILES = sorted(Path(__file__).parent.glob("ops/records_*.py"))
+FILES = sorted(Path(__file__).parents[1].glob("ops/records_*.py"))
 LOOSE = tf.Variable([1, 2], shape=[None])
 
 

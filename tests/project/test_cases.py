@@ -9,7 +9,7 @@ import pytest
 
 import rillet
 
-NAMES = sorted(path.stem for path in Path(__file__).parents[2].glob("shared/cases/*.py"))
+NAMES = sorted(path.stem for path in Path(__file__).parents[3].glob("shared/cases/*.py"))
 ALIASED = "import runpy, sys, rillet; sys.modules['tensorflow'] = rillet; runpy.run_path(sys.argv[1], None, '__main__')"
 
 

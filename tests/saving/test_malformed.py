@@ -161,7 +161,7 @@ def test_every_flipped_bit_of_a_checkpoint_is_noticed_or_harmless(tmp_path):
 
 
 def test_a_short_run_of_the_fuzzer():
-    script = Path(__file__).parents[1] / "scripts" / "fuzz.py"
+    script = Path(__file__).parents[2] / "scripts" / "fuzz.py"
     result = subprocess.run([sys.executable, script, "--count", "40"], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count("40 mutations") == 9

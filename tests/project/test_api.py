@@ -12,7 +12,7 @@ import pytest
 
 import rillet as tf
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 COVERAGE = runpy.run_path(str(ROOT / "scripts" / "api_coverage.py"))
 # Users get these from other functions, and do not call them.
 NOT_CONSTRUCTED = {"DType", "RaggedTensor", "Dataset", "Iterator", "NumpyIterator", "Optional", "SummaryWriter"}

@@ -136,7 +136,7 @@ def test_eager_saver(saved):
 
 
 def test_updates_of_reference_variables(tensorflow):
-    records = runpy.run_path(str(Path(__file__).parent / "ops" / "records_training.py"))
+    records = runpy.run_path(str(Path(__file__).parents[1] / "ops" / "records_training.py"))
     with tensorflow.Graph().as_default() as graph, tensorflow.compat.v1.Session() as session:
         results = []
         for name in records["TESTED_ELSEWHERE"]:

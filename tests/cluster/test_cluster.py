@@ -7,7 +7,7 @@ from pathlib import Path
 import isolation
 import pytest
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 pytestmark = [
     pytest.mark.xdist_group("ray"),

@@ -211,7 +211,7 @@ def test_as_a_module(folder):
 
 
 def test_bench_accounts_for_the_time_and_writes_a_trace(tmp_path, capsys):
-    model = Path(__file__).parents[1] / "examples/spiral_model"
+    model = Path(__file__).parents[2] / "examples/spiral_model"
     assert (
         main(["bench", str(model), "--batch_size", "7", "--seconds", "0.01", "--trace", str(tmp_path / "t.json")]) == 0
     )

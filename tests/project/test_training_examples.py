@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def example(name):
-    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))["main"]
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))["main"]
 
 
 def test_physics_informed():

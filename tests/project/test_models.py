@@ -11,7 +11,7 @@ import pytest
 import rillet
 from rillet._src.cli.main import main
 
-NAMES = sorted(path.parent.name for path in Path(__file__).parents[2].glob("shared/models/*/case.json"))
+NAMES = sorted(path.parent.name for path in Path(__file__).parents[3].glob("shared/models/*/case.json"))
 
 
 @pytest.fixture(scope="module")
