@@ -2,6 +2,7 @@
 
 from rillet._src.autodiff.forward import Accumulator
 from rillet._src.cluster.connection import Cluster, connect_to_cluster
+from rillet._src.cluster.starting import start_local_ray
 from rillet._src.core.foreign import wrap_memory
 from rillet._src.files.interface import FileStatistics, Filesystem
 from rillet._src.files.options import FilesystemOption, OptionType

@@ -2,12 +2,15 @@
 
 import gc
 import os
+import signal
 import threading
 import time
+from pathlib import Path
 
 import isolation
 import numpy as np
 import pytest
+import strategy_programs
 
 import rillet as tf
 from rillet import runtime
@@ -310,6 +313,109 @@ def test_updates_keep_what_they_can(cluster):
     assert local + kept + variable(2, 4.0) == 7
 
 
+@pytest.fixture
+def strategy(cluster):
+    cluster.update(2)
+    return tf.distribute.MultiWorkerMirroredStrategy()
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "traced"])
+@pytest.mark.parametrize("name", sorted(set(strategy_programs.PROGRAMS) - {"batches", "variables_made_on_replicas"}))
+def test_workers_do_what_local_replicas_do(strategy, name, wrap):
+    """Those are compared with TensorFlow elsewhere. The programs that train also compare with one device."""
+    [cpu] = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    both = strategy, tf.distribute.MirroredStrategy()
+    mine, expected = (tf.nest.flatten(strategy_programs.PROGRAMS[name](tf, each, wrap)) for each in both)
+    assert mine == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "traced"])
+def test_each_worker_reads_its_own_shard(strategy, cluster, wrap):
+    def shard(context):
+        numbers = tf.data.Dataset.range(5).shard(context.num_input_pipelines, context.input_pipeline_id).batch(2)
+        return numbers.map(lambda x: (x, tf.numpy_function(lambda x: x * 0 + os.getpid(), [x], tf.int64)))
+
+    def total(dataset):
+        result = tf.constant(0, tf.int64)
+        for numbers, _ in dataset:
+            result += strategy.reduce("SUM", numbers, 0)
+        return result
+
+    dataset = strategy.distribute_datasets_from_function(shard)
+    first, second = (device.status()["pid"] for device in cluster.devices)
+    iterator, take = iter(dataset), wrap(lambda iterator: iterator.get_next())
+    steps = [[strategy_programs.parts(strategy, x) for x in take(iterator)] for _ in range(2)]
+    assert steps == [[[[0, 2], [1, 3]], [[first] * 2, [second] * 2]], [[[4], []], [[first], 0]]]
+    with pytest.raises(tf.errors.OutOfRangeError):
+        take(iterator)
+    assert wrap(total)(dataset) == 10 and dataset.cardinality == 2
+
+
+def test_keras_fits_on_shards_as_on_one_device(strategy, cluster, monkeypatch):
+    x, y = np.random.default_rng(0).normal(size=(2, 32, 20)).astype("float32")
+    rows, keras = tf.data.Dataset.from_tensor_slices((x, y)), tf.keras
+
+    def fitted(strategy, dataset):
+        keras.utils.set_random_seed(0)
+        with strategy.scope():
+            model = keras.Sequential([keras.Input([20]), keras.layers.Dense(20, "tanh"), keras.layers.Dense(20)])
+            model.compile("adam", "mse")
+        model.fit(dataset, epochs=2, verbose=0, shuffle=False)
+        return model
+
+    expected = fitted(tf.distribute.get_strategy(), rows.batch(8))
+    shards = strategy.distribute_datasets_from_function(
+        lambda context: rows.shard(2, context.input_pipeline_id).batch(4)
+    )
+    model, requests = fitted(strategy, shards), []
+    for mine, theirs in zip(model.get_weights(), expected.get_weights()):
+        np.testing.assert_allclose(mine, theirs, atol=1e-5)
+    np.testing.assert_allclose(model.predict(x, verbose=0), expected.predict(x, verbose=0), atol=1e-4)
+    iterator, kind = iter(shards), type(cluster.devices[0].peer)
+    monkeypatch.setattr(kind, "send", lambda *args, send=kind.send: requests.append(args[1]) or send(*args))
+    model.train_function(iterator)
+    assert [method for method in requests if method != "drop"] == ["run"] * 4  # Each reads, and then steps.
+
+
+def test_a_worker_killed_mid_step_is_named(strategy, cluster, tmp_path):
+    def step(steps):
+        tf.io.write_file(str(tmp_path / "on"), "")
+        return tf.distribute.get_replica_context().all_reduce("SUM", spin(steps))
+
+    def kill():
+        while not (tmp_path / "on").exists():
+            time.sleep(0.02)
+        time.sleep(0.5)
+        killed.append(time.monotonic())
+        os.kill(pid, signal.SIGKILL)
+
+    run, pid, killed = tf.function(lambda steps: strategy.run(step, [steps])), cluster.devices[1].status()["pid"], []
+
+    def steps(*counts):
+        return strategy_programs.numbered(tf, strategy, *map(np.int64, counts))
+
+    run(steps(1, 1))
+    (tmp_path / "on").unlink()
+    threading.Thread(target=kill, daemon=True).start()
+    with pytest.raises(tf.errors.UnavailableError, match="task:1 has stopped"):
+        run(steps(1, 2**62))
+    assert time.monotonic() - killed[0] < 10
+    assert variable(0, 1.0).numpy() == 1
+
+
+def test_training_resumes_with_nothing_lost(strategy, cluster, tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    import resume_training
+
+    monkeypatch.setattr(resume_training, "STEPS", 50)
+    expected = resume_training.train(cluster, tmp_path / "calm")
+    resumed = resume_training.train(cluster, tmp_path / "rough", resume_training.killing_once(cluster, at=33))
+    assert "task:1 has stopped" in capsys.readouterr().out
+    for mine, theirs in zip(resumed, expected):
+        np.testing.assert_array_equal(mine, theirs)
+
+
 def test_replacing_the_cluster_invalidates_names_and_closing_is_safe(tmp_path):
     local, old, errors = tf.Variable(1.0), variable(0, 2.0), []
     new = runtime.connect_to_cluster(job="other", timeout=300)
@@ -331,4 +437,4 @@ def test_replacing_the_cluster_invalidates_names_and_closing_is_safe(tmp_path):
     new.close()
     thread.join(60)
     assert len(errors) == 1 and local.numpy() == 1 and pid != os.getpid()
-    assert len(tf.config.list_logical_devices()) == 1
+    assert not any("/job:" in device.name for device in tf.config.list_logical_devices())

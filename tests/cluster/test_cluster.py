@@ -1,7 +1,12 @@
 """Starts everything that needs Ray, in a network namespace of its own that has only loopback."""
 
+import contextlib
+import itertools
+import os
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import isolation
@@ -24,3 +29,37 @@ def run(*arguments, folder=ROOT):
 
 def test_on_workers():
     run("-m", "pytest", "--quiet", "--tb=short", "-p", "no:cacheprovider", "tests/cluster/on_workers.py")
+
+
+def test_batch_inference():
+    assert float(re.search(r"(\S+)% of", run("batch_inference.py", folder=ROOT / "examples"))[1]) > 95
+
+
+def test_no_process_outlives_a_program_that_is_killed(tmp_path):
+    page = re.search(r"```py\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "page.py").write_text(f"{page}    print('ready', flush=True)\n    input()\n")
+    command = isolation.isolated(sys.executable, tmp_path / "page.py")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            printed = "".join(itertools.takewhile(lambda line: line != "ready\n", process.stdout))
+            assert "task:1" in printed and "22." in printed
+            # Holding the namespace open keeps its number from going to another.
+            with open(f"/proc/{process.pid}/ns/net") as namespace:
+                assert len(members(namespace)) > 4
+                process.kill()
+                end = time.monotonic() + 120
+                while left := members(namespace):
+                    assert time.monotonic() < end, left
+                    time.sleep(0.1)
+        finally:
+            process.kill()
+
+
+def members(namespace):
+    """The processes in a network namespace."""
+    found, number = [], os.fstat(namespace.fileno()).st_ino
+    for path in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (path / "ns/net").stat().st_ino == number:
+                found.append(path.name)
+    return found

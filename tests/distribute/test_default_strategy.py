@@ -33,5 +33,5 @@ def test_it_behaves_as_in_tensorflow(tensorflow):
 
 
 def test_strategies_for_several_machines_are_refused():
-    with pytest.raises(NotImplementedError, match="MultiWorkerMirroredStrategy"):
-        rillet.distribute.MultiWorkerMirroredStrategy()
+    with pytest.raises(NotImplementedError, match="TPUStrategy"):
+        rillet.distribute.TPUStrategy()

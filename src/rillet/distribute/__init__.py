@@ -2,8 +2,8 @@
 
 from rillet._src.distribute.inputs import DistributedDataset, DistributedIterator
 from rillet._src.distribute.mirrored import MirroredStrategy, OneDeviceStrategy
+from rillet._src.distribute.multi_worker import MultiWorkerMirroredStrategy
 from rillet._src.distribute.strategy import (
-    MultiWorkerMirroredStrategy,
     ReplicaContext,
     Strategy,
     StrategyExtended,

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Collection, Sequence
 from typing import Any, Self
 
+from rillet._src.cluster import starting
 from rillet._src.cluster.device import RemoteDevice
 from rillet._src.cluster.requests import Peer
 from rillet._src.cluster.worker import Worker
@@ -163,8 +164,6 @@ def connect_to_cluster(
         timeout: The seconds that workers may take to start.
     """
     global _current
-    from rillet._src.cluster import starting
-
     _nodes(workers)
     if job == "localhost" or device_parts(f"/job:{job}") != {"job": job}:
         raise ValueError(f"`job` must be one word other than 'localhost', but is {job!r}.")

@@ -4,36 +4,41 @@ from __future__ import annotations
 
 import logging
 import os
-from contextlib import ExitStack
-from unittest import mock
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rillet._src.core import extras
 from rillet._src.core.errors import UnavailableError
 
-# Ray reads the second as "stay on this machine". Otherwise it trades a loopback address for the one that routes to a
-# public DNS server, and listens there.
-_LOCAL = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_MAY_LEAVE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # In spite of its name, it counts on Linux too.
 
 
-def _set_variable(name: str, value: str | None) -> None:
-    if value is None:
-        os.environ.pop(name, None)
-    else:
-        os.environ[name] = value
+@contextmanager
+def keeping_quiet() -> Iterator[None]:
+    """The Ray processes that start in this block report nothing, and ask no outside host where they are."""
+    from unittest import mock
+
+    extras.require("ray")
+    old = os.environ.get(_MAY_LEAVE)
+    # Ray otherwise trades a loopback address for the one that routes to a public DNS server, and listens there.
+    os.environ.update({"RAY_USAGE_STATS_ENABLED": "0", _MAY_LEAVE: "0"})
+    try:
+        with (
+            mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+            # Even with no dashboard and no reporting, this server calls three clouds' metadata services, and Ray
+            # has no option against that.
+            mock.patch("ray._private.node.Node.start_api_server"),
+        ):
+            yield
+    finally:
+        del os.environ[_MAY_LEAVE]
+        os.environ.update({} if old is None else {_MAY_LEAVE: old})
 
 
 def start_local_ray() -> None:
     """Starts Ray on loopback, for this program alone. It ends with `ray.shutdown`, or with the program."""
-    ray = extras.require("ray")
-    with ExitStack() as stack:
-        for name, value in _LOCAL.items():  # Only these are restored, since Ray sets others that it needs later.
-            stack.callback(_set_variable, name, os.environ.get(name))
-            _set_variable(name, value)
-        stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
-        # Even with no dashboard and no reporting, this server asks three clouds' metadata services where it runs,
-        # and Ray has no option against that.
-        stack.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
-        ray.init(
+    with keeping_quiet():
+        extras.require("ray").init(
             "local",
             num_gpus=0,
             resources={"TPU": 0},  # Where it finds one, Ray asks the cloud about it.

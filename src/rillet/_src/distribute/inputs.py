@@ -12,7 +12,7 @@ from rillet._src.core.context import executing_eagerly
 from rillet._src.core.errors import OutOfRangeError
 from rillet._src.core.tensor import Tensor
 from rillet._src.core.trackable import Trackable
-from rillet._src.core.type_specs import CompositeTensor, TensorSpec, TypeSpec
+from rillet._src.core.type_specs import CompositeTensor, TensorSpec, TypeSpec, type_spec_from_value
 from rillet._src.data.dataset import Dataset
 from rillet._src.distribute.values import PerReplicaSpec, regroup
 from rillet._src.graph.control_flow import cond
@@ -87,7 +87,11 @@ def _empty(like: Any) -> Any:
     return creation.zeros_like(like) if like.shape.rank == 0 else _rows(like, 0, 0)
 
 
-class _Spread(CompositeTensor):
+def _spec_of(part: Any) -> Any:
+    return None if part is None else type_spec_from_value(part)
+
+
+class Spread(CompositeTensor):
     """A dataset, an iterator or optionals, seen through a layout."""
 
     def __init__(self, inner: Any, layout: Layout) -> None:
@@ -99,7 +103,7 @@ class _Spread(CompositeTensor):
 
     @property
     def _type_spec(self) -> _SpreadSpec:
-        return _SpreadSpec(type(self), nest.map_structure(lambda part: part._type_spec, self._inner), self._layout)
+        return _SpreadSpec(type(self), nest.map_structure(_spec_of, self._inner), self._layout)
 
 
 class _SpreadSpec(TypeSpec):
@@ -117,14 +121,14 @@ class _SpreadSpec(TypeSpec):
     def _serialize(self) -> tuple[Any, ...]:
         return self._kind, self._inner, self._layout
 
-    def _to_components(self, value: _Spread) -> Any:
+    def _to_components(self, value: Spread) -> Any:
         return value._inner
 
     def _from_components(self, components: Any) -> Any:
         return self._kind(components, self._layout)
 
 
-class _DistributedOptional(_Spread):
+class _DistributedOptional(Spread):
     def has_value(self, name: str | None = None) -> Tensor:
         return self._inner[0].has_value(name)
 
@@ -132,7 +136,7 @@ class _DistributedOptional(_Spread):
         return self._layout.value(self._inner[0].get_value(), self._inner[1:])
 
 
-class DistributedIterator(_Spread, Trackable):
+class DistributedIterator(Spread, Trackable):
     """An iterator over a `DistributedDataset`."""
 
     def __iter__(self) -> Self:
@@ -162,7 +166,7 @@ class DistributedIterator(_Spread, Trackable):
         return {"iterator": self._inner}
 
 
-class DistributedDataset(_Spread):
+class DistributedDataset(Spread):
     """A dataset whose elements have a part for each replica."""
 
     def __iter__(self) -> DistributedIterator:

@@ -53,20 +53,24 @@ class MirroredExtended(StrategyExtended):
         synchronization = VariableSynchronization(arguments.get("synchronization") or 0)
         if synchronization is VariableSynchronization.NONE:
             raise ValueError("A variable under a strategy needs a `synchronization` other than `NONE`.")
-        # Logical CPUs share memory, and a repeated call is quickest if all that it captures is on the first.
         with in_force(self.strategy, None), scopes.device(None):
-            copies = [create(**arguments)]
-            name, first = arguments.get("name") or "Variable", copies[0]
+            first = create(**arguments)
             with init_scope():
-                if self.worker_count > 1:
-                    first.assign(self.collectives.broadcast(first.value()))
                 value = first.value() if scopes.executing_eagerly_outside_functions() else first.initial_value
-                for rank in range(1, len(self.worker_devices)):
-                    copies.append(create(**arguments | {"initial_value": value, "name": f"{name}/replica_{rank}"}))
-        for copy, device in zip(copies, self.worker_devices):
-            copy._replica_device = device
+
+                def copy(rank: int) -> Variable:
+                    name = (arguments.get("name") or "Variable") + (f"/replica_{rank}" if rank else "")
+                    return create(**arguments | {"initial_value": value, "name": name})
+
+                copies = self._copies(first, copy)
+        for each, device in zip(copies, self.worker_devices):
+            each._replica_device = device
         kind = SyncOnReadVariable if synchronization is VariableSynchronization.ON_READ else MirroredVariable
         return kind(self.strategy, copies)
+
+    def _copies(self, first: Variable, copy: Callable[[int], Variable]) -> list[Variable]:
+        """Logical CPUs share memory, and a repeated call is quickest if all that it captures is on the first."""
+        return [first, *map(copy, range(1, len(self.worker_devices)))]
 
     def call_for_each_replica(self, fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Keywords = None) -> Any:
         if isinstance(fn, PolymorphicFunction) and not settings.functions_run_eagerly and fn.input_signature is None:
@@ -148,7 +152,7 @@ def _sharing_creator() -> Callable[..., Variable]:
     return creator
 
 
-class _OnDevices(Strategy):
+class OnDevices(Strategy):
     extended: MirroredExtended
 
     @contextmanager
@@ -163,8 +167,8 @@ class _OnDevices(Strategy):
         """Splits each batch of `dataset` among the replicas."""
         first, count = self.extended.first_replica, len(self.extended.worker_devices)
         if self.num_replicas_in_sync == 1:
-            return DistributedDataset(_checked(dataset), Layout(1, is_split=False))
-        shares = split_batches(_checked(dataset), range(first, first + count), self.num_replicas_in_sync)
+            return DistributedDataset(checked_dataset(dataset), Layout(1, is_split=False))
+        shares = split_batches(checked_dataset(dataset), range(first, first + count), self.num_replicas_in_sync)
         return DistributedDataset(shares, Layout(count, is_split=True))
 
     def distribute_datasets_from_function(
@@ -173,24 +177,24 @@ class _OnDevices(Strategy):
         """Gives each replica in turn a whole element of the dataset that `dataset_fn` makes."""
         extended = self.extended
         dataset = dataset_fn(InputContext(extended.worker_count, extended.worker_index, self.num_replicas_in_sync))
-        return DistributedDataset(_checked(dataset), Layout(len(extended.worker_devices), is_split=False))
+        return DistributedDataset(checked_dataset(dataset), Layout(len(extended.worker_devices), is_split=False))
 
     def experimental_distribute_values_from_function(self, value_fn: Callable[[ValueContext], Any]) -> Any:
         ids = [self.extended.first_replica + rank for rank in range(len(self.extended.worker_devices))]
         return regroup([value_fn(ValueContext(each, self.num_replicas_in_sync)) for each in ids], always=len(ids) > 1)
 
 
-def _checked(dataset: Any) -> Dataset:
+def checked_dataset(dataset: Any) -> Dataset:
     if not isinstance(dataset, Dataset):
         raise TypeError(f"Only a `Dataset` can be distributed, but got {dataset!r}.")
     return dataset
 
 
-class MirroredStrategy(_OnDevices):
+class MirroredStrategy(OnDevices):
     """Trains with a replica on each of `devices`, by default all. They share memory, so `cross_device_ops` is moot."""
 
     def __init__(self, devices: Sequence[Any] | None = None, cross_device_ops: Any = None) -> None:
-        names = [device.name for device in list_logical_devices("CPU")] if devices is None else devices
+        names = [x.name for x in list_logical_devices("CPU") if "/job:" not in x.name] if devices is None else devices
         super().__init__(MirroredExtended(self, names))
 
 
@@ -202,7 +206,7 @@ class _OneDeviceExtended(MirroredExtended):
         return variable
 
 
-class OneDeviceStrategy(_OnDevices):
+class OneDeviceStrategy(OnDevices):
     """Keeps the variables and the one replica on `device`."""
 
     def __init__(self, device: Any) -> None:

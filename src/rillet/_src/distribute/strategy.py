@@ -70,6 +70,9 @@ class StrategyExtended:
     def gather_to(self, value: Any, axis: int) -> Tensor:
         return joining.concat(list(_parts(value)), axis)
 
+    def gather_to_replicas(self, values: Sequence[Any], axis: int) -> list[Any]:
+        return [self.gather_to(value, axis) for value in values]
+
     def colocate_vars_with(self, colocate_with_variable: Any) -> AbstractContextManager[None]:
         return nullcontext()
 
@@ -146,19 +149,11 @@ class Strategy:
         return value_fn(ValueContext())
 
 
-class _NotOnOneMachine(Strategy):
-    """Libraries ask whether a strategy is one of these, so the classes exist."""
+class TPUStrategy(Strategy):
+    """Cannot be made. It exists because libraries ask whether a strategy is one."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError(f"rillet runs on one machine's own devices, so it has no {type(self).__name__}.")
-
-
-class MultiWorkerMirroredStrategy(_NotOnOneMachine):
-    """Cannot be made: rillet runs on one machine."""
-
-
-class TPUStrategy(_NotOnOneMachine):
-    """Cannot be made: rillet does not run on TPUs."""
+        raise NotImplementedError("rillet does not run on TPUs, so it has no TPUStrategy.")
 
 
 class ReplicaContext:
@@ -184,7 +179,7 @@ class ReplicaContext:
         """The sum or mean of the replicas' values, for every replica."""
         return self._combined(
             value,
-            lambda parts: self.strategy.extended.reduce_to(reduce_op, parts, None),
+            lambda values: self.strategy.extended.batch_reduce_to(reduce_op, zip(values, values)),
             lambda own, grad: self.all_reduce(reduce_op, grad),
         )
 
@@ -196,16 +191,16 @@ class ReplicaContext:
             start = reductions.reduce_sum(self.all_gather(size[None], 0)[: self._replica])
             return gathering.gather(self.all_reduce("SUM", grad), creation.range(start, start + size), axis=axis)
 
-        return self._combined(value, lambda parts: self.strategy.extended.gather_to(parts, axis), gradient)
+        return self._combined(value, lambda values: self.strategy.extended.gather_to_replicas(values, axis), gradient)
 
     def _combined(self, value: Any, combine: Callable[[Any], Any], gradient: Callable[[Any, Any], Any]) -> Any:
         leaves = [x if isinstance(x, IndexedSlices) else convert_to_tensor(x) for x in nest.flatten(value)]
         count = len(self.strategy.extended.worker_devices)
         if self.num_replicas_in_sync == 1:
-            return nest.pack_sequence_as(value, list(map(combine, leaves)))
+            return nest.pack_sequence_as(value, combine(leaves))
 
         def merge(strategy: Strategy, *values: Any) -> list[Any]:
-            return [combine(x if isinstance(x, PerReplica) else PerReplica([x] * count)) for x in values]
+            return combine([x if isinstance(x, PerReplica) else PerReplica([x] * count) for x in values])
 
         results = nest.map_structure(basic.identity, self.merge_call(merge, leaves), expand_composites=True)
         tape: Any

@@ -12,7 +12,7 @@ from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.op import Op
 from rillet._src.core.tensor import Tensor
 from rillet._src.distribute.strategy import Strategy, get_replica_context
-from rillet._src.distribute.values import DistributedValues, PerReplica
+from rillet._src.distribute.values import DistributedValues, PerReplica, select
 from rillet._src.graph.scopes import control_dependencies, group
 from rillet._src.ops import variables
 from rillet._src.ops.creation import zeros_like
@@ -72,7 +72,7 @@ class DistributedVariable(DistributedValues, Variable):
         """Calls `write(copy, value)` for the copies that are meant. With `adds`, it is sound to aggregate `value`."""
         self.note_used()
         if (rank := self._rank()) is None:
-            effects = [write(copy, value) for copy in self.values]
+            effects = [write(copy, select(rank, value)) for rank, copy in enumerate(self.values)]
         else:
             effects = self._write_one(rank, write, value, adds)
         if getattr(current.get().context, "runs_in_order", True):
