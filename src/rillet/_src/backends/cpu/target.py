@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -75,11 +76,18 @@ def _new_machine(target: Target) -> Any:
 
 
 _machine = functools.cache(_new_machine)
+# The loader reserves an object's memory in advance, but forgets its table of outside functions. It does count this,
+# which it then never loads.
+_KEEPS_TOGETHER = sys.platform == "linux"
+_ROOM = """
+@loader.room = private global [4096 x i8] zeroinitializer, section ".bss.room"
+@llvm.used = appending global [1 x ptr] [ptr @loader.room], section "llvm.metadata"
+"""
 
 
 def assemble(ir: str, target: Target, optimise: bool = False) -> bytes:
     """An object file. Kernels are already vector code, so they take no optimisation passes."""
-    with llvm.create_context() as context, llvm.parse_assembly(ir, context) as module:
+    with llvm.create_context() as context, llvm.parse_assembly(ir + _ROOM * _KEEPS_TOGETHER, context) as module:
         module.triple = target.triple
         if optimise:
             module.data_layout = str(_machine(target).target_data)
@@ -99,7 +107,9 @@ class Library:
     """Object files, loaded. Dropping this frees their code."""
 
     def __init__(self, objects: Iterable[bytes]) -> None:
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
+        # llvmlite's memory manager keeps an object's sections together. LLVM's own may put them on either side of a
+        # huge mapping, such as Ray's object store, and then aborts since 32-bit offsets do not reach.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()), use_lmm=_KEEPS_TOGETHER or None)
         for data in objects:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(data))
         self._engine.finalize_object()
