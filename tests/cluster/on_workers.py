@@ -375,8 +375,7 @@ def test_keras_fits_on_shards_as_on_one_device(strategy, cluster, monkeypatch):
     iterator, kind = iter(shards), type(cluster.devices[0].peer)
     monkeypatch.setattr(kind, "send", lambda *args, send=kind.send: requests.append(args[1]) or send(*args))
     model.train_function(iterator)
-    print("REQUESTS", requests)
-    assert set(requests) <= {"run", "drop"}  # The driver reads no batch and no gradient.
+    assert [method for method in requests if method != "drop"] == ["run"] * 4  # Each reads, and then steps.
 
 
 def test_a_worker_killed_mid_step_is_named(strategy, cluster, tmp_path):

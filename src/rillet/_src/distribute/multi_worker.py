@@ -104,6 +104,11 @@ class _WorkersExtended(MirroredExtended):
         on_driver = super().reduce_to
         return [results.get(position) or on_driver(reduce_op, *pair) for position, pair in enumerate(pairs)]
 
+    def first_of(self, value: Any) -> Any:
+        if not (isinstance(value, PerReplica) and isinstance(value.values[0], Tensor)):
+            return super().first_of(value)
+        return self._on_each(lambda own: [collectives.broadcast(own[0])], [value])[0]
+
     def gather_to_replicas(self, values: Sequence[Any], axis: int) -> list[Any]:
         return self._on_each(lambda own: [collectives.all_gather(x, axis) for x in own], values)
 

@@ -109,7 +109,9 @@ class Library:
     def __init__(self, objects: Iterable[bytes]) -> None:
         # llvmlite's memory manager keeps an object's sections together. LLVM's own may put them on either side of a
         # huge mapping, such as Ray's object store, and then aborts since 32-bit offsets do not reach.
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()), use_lmm=_KEEPS_TOGETHER or None)
+        self._engine = llvm.create_mcjit_compiler(
+            llvm.parse_assembly(""), _new_machine(host()), use_lmm=_KEEPS_TOGETHER or None
+        )
         for data in objects:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(data))
         self._engine.finalize_object()
