@@ -28,7 +28,7 @@ def run(*arguments, folder=ROOT):
 
 
 def test_on_workers():
-    run("-m", "pytest", "--quiet", "--tb=short", "--noconftest", "-p", "no:cacheprovider", "tests/cluster/on_workers.py")
+    run("-m", "pytest", "-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider", "tests/cluster/on_workers.py")
 
 
 def test_batch_inference():

@@ -76,9 +76,9 @@ def _new_machine(target: Target) -> Any:
 
 
 _machine = functools.cache(_new_machine)
+_KEEPS_TOGETHER = sys.platform == "linux"
 # The loader reserves an object's memory in advance, but forgets its table of outside functions. It does count this,
 # which it then never loads.
-_KEEPS_TOGETHER = sys.platform == "linux"
 _ROOM = """
 @loader.room = private global [4096 x i8] zeroinitializer, section ".bss.room"
 @llvm.used = appending global [1 x ptr] [ptr @loader.room], section "llvm.metadata"
