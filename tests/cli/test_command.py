@@ -210,11 +210,11 @@ def test_as_a_module(folder):
     assert (result.returncode, result.stderr.startswith("rillet: error: ")) == (1, True)
 
 
-def test_bench_accounts_for_the_time_and_writes_a_trace(tmp_path, capsys):
+def test_bench_accounts_for_the_time_and_writes_a_trace(tmp_path):
     model = Path(__file__).parents[2] / "examples/spiral_model"
-    assert (
-        main(["bench", str(model), "--batch_size", "7", "--seconds", "0.01", "--trace", str(tmp_path / "t.json")]) == 0
-    )
-    assert "product 7x32 over 32" in capsys.readouterr().out
+    options = ["--batch_size", "7", "--seconds", "0.01", "--trace", tmp_path / "t.json"]
+    # In a process of its own: this one may have compiled the model already, for other sizes.
+    output = subprocess.check_output([sys.executable, "-m", "rillet", "bench", model, *options], text=True)
+    assert "product 7x32 over 32" in output
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
     assert sum("MatMul" in node for event in events for node in event["args"]["nodes"]) >= 3
