@@ -13,7 +13,6 @@ from rillet._src.autograph.conversion import call_converted
 from rillet._src.core import nest, replicas, settings
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.lifting import init_scope, inside_function
-from rillet._src.core.tensor import Tensor
 from rillet._src.data.dataset import Dataset
 from rillet._src.distribute.inputs import DistributedDataset, Layout, split_batches
 from rillet._src.distribute.strategy import Keywords, Strategy, StrategyExtended, get_strategy, in_force
@@ -22,7 +21,7 @@ from rillet._src.distribute.values import InputContext, PerReplica, ReduceOp, Va
 from rillet._src.distribute.variables import DistributedVariable, MirroredVariable, SyncOnReadVariable
 from rillet._src.graph import scopes
 from rillet._src.graph.devices import name_of
-from rillet._src.ops import arithmetic, collectives
+from rillet._src.ops import arithmetic
 from rillet._src.ops.indexed_slices import IndexedSlices
 from rillet._src.ops.variable import Variable, VariableSynchronization
 from rillet._src.ops.variable_creators import variable_creator_scope
@@ -33,9 +32,7 @@ from rillet._src.runtime.parallel import ParallelDevice
 
 
 class MirroredExtended(StrategyExtended):
-    """The replicas of one worker. With a `worker_count` above one, `collectives` joins them to the other workers'."""
-
-    collectives: Any = collectives
+    """A replica on each device."""
 
     def __init__(self, container_strategy: Strategy, devices: Sequence[Any]) -> None:
         super().__init__(container_strategy)
@@ -115,19 +112,11 @@ class MirroredExtended(StrategyExtended):
             rows = self.gather_to(values, 0)
             return IndexedSlices(rows / count if is_mean else rows, self.gather_to(indices, 0), parts[0].dense_shape)
         total = arithmetic.add_n(list(map(convert_to_tensor, parts)))
-        total = self.collectives.all_reduce(total) if self.worker_count > 1 else total
         return total / count if is_mean else total
-
-    def gather_to(self, value: Any, axis: int) -> Tensor:
-        whole = super().gather_to(value, axis)
-        return self.collectives.all_gather(whole, axis) if self.worker_count > 1 else whole
 
     def first_of(self, value: Any) -> Any:
         """What the first replica of all has."""
-        own = select(0, value)
-        if self.worker_count == 1:
-            return own
-        return nest.map_structure(self.collectives.broadcast, own, expand_composites=True)
+        return select(0, value)
 
     def variable_created_in_scope(self, v: Any) -> bool:
         return getattr(v, "_distribute_strategy", None) is self.strategy
@@ -165,10 +154,10 @@ class OnDevices(Strategy):
 
     def experimental_distribute_dataset(self, dataset: Any, options: Any = None) -> DistributedDataset:
         """Splits each batch of `dataset` among the replicas."""
-        first, count = self.extended.first_replica, len(self.extended.worker_devices)
+        count = self.num_replicas_in_sync
         if self.num_replicas_in_sync == 1:
             return DistributedDataset(checked_dataset(dataset), Layout(1, is_split=False))
-        shares = split_batches(checked_dataset(dataset), range(first, first + count), self.num_replicas_in_sync)
+        shares = split_batches(checked_dataset(dataset), range(count), count)
         return DistributedDataset(shares, Layout(count, is_split=True))
 
     def distribute_datasets_from_function(
@@ -176,11 +165,11 @@ class OnDevices(Strategy):
     ) -> DistributedDataset:
         """Gives each replica in turn a whole element of the dataset that `dataset_fn` makes."""
         extended = self.extended
-        dataset = dataset_fn(InputContext(extended.worker_count, extended.worker_index, self.num_replicas_in_sync))
+        dataset = dataset_fn(InputContext(1, 0, self.num_replicas_in_sync))
         return DistributedDataset(checked_dataset(dataset), Layout(len(extended.worker_devices), is_split=False))
 
     def experimental_distribute_values_from_function(self, value_fn: Callable[[ValueContext], Any]) -> Any:
-        ids = [self.extended.first_replica + rank for rank in range(len(self.extended.worker_devices))]
+        ids = range(self.num_replicas_in_sync)
         return regroup([value_fn(ValueContext(each, self.num_replicas_in_sync)) for each in ids], always=len(ids) > 1)
 
 

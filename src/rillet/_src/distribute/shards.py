@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from rillet._src.core import dtypes, nest
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.errors import OutOfRangeError
@@ -116,7 +118,7 @@ class ShardedDataset(DistributedDataset):
 
     @classmethod
     def of(cls, datasets: Sequence[Dataset], devices: tuple[str, ...]) -> ShardedDataset:
-        counts = [int(dataset.cardinality()) for dataset in datasets]
+        counts = [int(np.asarray(dataset.cardinality())) for dataset in datasets]
         is_endless, sent = set(counts) == {INFINITE}, []
         for device, dataset in zip(devices, datasets):
             padded = _padded(dataset, is_endless)

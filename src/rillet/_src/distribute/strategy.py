@@ -30,15 +30,8 @@ def _parts(value: Any) -> Sequence[Any]:
 class StrategyExtended:
     """The part of a strategy that optimizers and other libraries use."""
 
-    worker_count, worker_index = 1, 0  # Each worker is a process, with as many replicas as any other.
-
     def __init__(self, container_strategy: Strategy) -> None:
         self.strategy, self.serial = container_strategy, next(_serials)
-
-    @property
-    def first_replica(self) -> int:
-        """The id of this worker's first replica."""
-        return self.worker_index * len(self.worker_devices)
 
     @property
     def worker_devices(self) -> tuple[str, ...]:
@@ -86,7 +79,7 @@ class StrategyExtended:
         return getattr(v, "_distribute_strategy", None) in (None, self.strategy)
 
     def _in_multi_worker_mode(self) -> bool:
-        return self.worker_count > 1
+        return False  # One program drives all replicas, so it sees every value.
 
 
 class Strategy:
@@ -99,7 +92,7 @@ class Strategy:
 
     @property
     def num_replicas_in_sync(self) -> int:
-        return len(self.extended.worker_devices) * self.extended.worker_count
+        return len(self.extended.worker_devices)
 
     def scope(self) -> AbstractContextManager[Any]:
         """Makes this the strategy in force, outside of any replica."""

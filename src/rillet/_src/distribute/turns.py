@@ -29,7 +29,7 @@ class _Abandoned(BaseException):
 
 class _Replica(ReplicaContext):
     def __init__(self, turns: Turns, rank: int) -> None:
-        super().__init__(turns.strategy, turns.strategy.extended.first_replica + rank)
+        super().__init__(turns.strategy, rank)
         self._turns, self._rank = turns, rank
 
     def merge_call(self, merge_fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Keywords = None) -> Any:

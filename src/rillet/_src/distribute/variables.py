@@ -166,8 +166,8 @@ class SyncOnReadVariable(DistributedVariable):
     def assign(self, value: Any, use_locking: Any = False, name: str | None = None, read_value: bool = True) -> Any:
         if self._rank() is not None or self.aggregation is not _SUM:
             return super().assign(value, use_locking, name, read_value)
-        value, extended = convert_to_tensor(value, self._dtype), self.distribute_strategy.extended
-        first = None if extended.worker_index else self.values[0]  # It takes the whole sum, which so stays exact.
+        value = convert_to_tensor(value, self._dtype)
+        first = self.values[0]  # It takes the whole sum, which so stays exact.
         return self._write(lambda copy, x: copy.assign(x if copy is first else zeros_like(x)), value, read_value)
 
     def _accumulate(self, op: Op, combine: Callable[..., Any], delta: Any, name: str | None, read_value: bool) -> Any:
