@@ -1,5 +1,6 @@
 """Runs one model file on each runtime. A model is a folder with a `case.json`, as in ../shared/models."""
 
+import contextlib
 import functools
 import json
 import os
@@ -102,6 +103,9 @@ class Model:
                 node.attr["dtype"].type = tf.as_dtype(value.dtype).as_datatype_enum
                 node.attr["shape"].shape.CopyFrom(tf.TensorShape(value.shape).as_proto())
         graph = tf.compat.v1.graph_util.extract_sub_graph(graph, nodes)
+        if any("PartitionedCall" in node.op for node in graph.node):
+            with contextlib.suppress(ValueError):  # OpenVINO reads some frozen graphs that TensorFlow cannot import.
+                graph, fetches = _inlined(tf, graph, fetches)
         if not any(attr.HasField("func") for node in graph.node for attr in node.attr.values()):
             graph.ClearField("library")  # Converters stumble over functions that nothing calls.
         return graph, feeds, fetches
@@ -164,6 +168,21 @@ class Model:
             return [results[index] for index in order]
 
         return run
+
+
+def _inlined(tf, graph_def, fetches):
+    """Without calls, which converters handle badly, and with a last node for each fetch."""
+    from tensorflow.python.grappler import tf_optimizer
+
+    with tf.Graph().as_default() as graph:
+        for index, tensor in enumerate(tf.import_graph_def(graph_def, return_elements=fetches, name="")):
+            graph.add_to_collection("train_op", tf.identity(tensor, f"fetch_{index}").op)
+        meta = tf.compat.v1.train.export_meta_graph()
+    config = tf.compat.v1.ConfigProto()
+    options = config.graph_options.rewrite_options
+    options.optimizers.extend(["function", "dependency"])
+    options.min_graph_nodes, options.function_optimization = -1, options.AGGRESSIVE
+    return tf_optimizer.OptimizeGraph(config, meta), [f"fetch_{index}:0" for index in range(len(fetches))]
 
 
 def _repair(tf, meta, fetches):
