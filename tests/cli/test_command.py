@@ -217,4 +217,4 @@ def test_bench_accounts_for_the_time_and_writes_a_trace(tmp_path):
     output = subprocess.check_output([sys.executable, "-m", "rillet", "bench", model, *options], text=True)
     assert "product 7x32 over 32" in output
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
-    assert sum("MatMul" in node for event in events for node in event["args"]["nodes"]) >= 3
+    assert sum("matmul" in node.lower() for event in events for node in event["args"]["nodes"]) >= 3

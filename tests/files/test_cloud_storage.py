@@ -106,7 +106,9 @@ def test_reading_over_a_bad_network(fault, cloud, path, tmp_path):
             assert (read(path), len(hit)) == (DATA, 2)
     (tmp_path / "old").write_bytes(b"old")
     with cloud.failing(fault, "/download/"):
-        with pytest.raises(errors.DataLossError if fault == "garble" else errors.InternalError, match=path):
+        with pytest.raises(
+            errors.DataLossError if fault in ("end early", "garble") else errors.InternalError, match=path
+        ):
             read(path)  # An op reports a lost connection as its own fault.
         for attempt in lambda x: gfile.GFile(x).readline(), lambda x: gfile.copy(x, tmp_path / "old", True):
             with pytest.raises(CLEAR, match=path):
