@@ -134,8 +134,11 @@ def test_arrays_of_any_layout_are_taken_and_never_kept():
 
 
 def test_a_result_too_large_for_memory_is_an_error():
+    cube = tf.function(lambda n: tf.fill([n, n, n], 1.0) + 1)
     with pytest.raises(tf.errors.ResourceExhaustedError):
-        tf.function(lambda n: tf.fill([n, n, n], 1.0) + 1)(tf.constant(2**20))
+        cube(tf.constant(2**15))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="too large"):
+        cube(tf.constant(2**20))
 
 
 def run_script(text, **environment):

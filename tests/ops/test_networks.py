@@ -83,3 +83,8 @@ def test_samplers_give_tensorflows_candidates(tensorflow, name, unique):
 def test_samplers_refuse_bad_input(true_classes, count):
     with pytest.raises(rillet.errors.InvalidArgumentError):
         rillet.random.uniform_candidate_sampler(true_classes, 1, count, True, 12)
+
+
+def test_a_beam_of_absurd_width_is_refused():
+    with pytest.raises(tf.errors.InvalidArgumentError, match="beam_width"):
+        tf.nn.ctc_beam_search_decoder(tf.zeros((50, 1, 30)), [50], beam_width=2**31 - 1)

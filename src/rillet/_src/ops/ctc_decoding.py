@@ -14,6 +14,7 @@ from rillet._src.core.tensor import Tensor
 from rillet._src.ops import ctc
 from rillet._src.ops.sparse_tensor import SparseTensor
 
+_WIDEST_BEAM = 100_000
 _SPARSE_SHAPES = [UNKNOWN, 2], [UNKNOWN], [2]
 
 
@@ -159,6 +160,8 @@ def beam_search_decoder_op(
 def _beam_shape(inputs: Spec, sequence_length: Spec, *, beam_width: int, top_paths: int, merge_repeated: bool) -> Any:
     if not 1 <= top_paths <= beam_width:
         raise invalid(f"`top_paths` must be from 1 to `beam_width`, {beam_width}, but is {top_paths}.")
+    if beam_width > _WIDEST_BEAM:
+        raise invalid(f"`beam_width` must be at most {_WIDEST_BEAM}, but is {beam_width}.")
     _, batch, _ = ctc.logits_shape(inputs, sequence_length)
     return *([shape] * top_paths for shape in _SPARSE_SHAPES), [batch, top_paths]
 
