@@ -86,5 +86,5 @@ def test_samplers_refuse_bad_input(true_classes, count):
 
 
 def test_a_beam_of_absurd_width_is_refused():
-    with pytest.raises(tf.errors.InvalidArgumentError, match="beam_width"):
-        tf.nn.ctc_beam_search_decoder(tf.zeros((50, 1, 30)), [50], beam_width=2**31 - 1)
+    with pytest.raises(rillet.errors.InvalidArgumentError, match="beam_width"):
+        rillet.nn.ctc_beam_search_decoder(rillet.zeros((50, 1, 30)), [50], beam_width=2**31 - 1)
