@@ -195,3 +195,17 @@ def test_a_late_failure_among_blocks_of_rows_leaves_variables_unchanged():
         accumulate(rows)
     assert calls.numpy() == 1
     np.testing.assert_array_equal(total.numpy(), before)
+
+
+def test_a_host_op_that_fails_does_not_overtake_a_write():
+    calls = tf.Variable(0)
+
+    @tf.function
+    def parse(text):
+        calls.assign_add(1)
+        return tf.strings.to_number(text) + 1
+
+    assert parse(tf.constant("2")).numpy() == 3
+    with pytest.raises(tf.errors.InvalidArgumentError, match="two"):
+        parse(tf.constant("two"))
+    assert calls.numpy() == 2

@@ -84,6 +84,10 @@ class Variables:
             self.initial[register] = specialiser.stored(contents.shape, dtype, "weight", register)
         return register
 
+    @property
+    def any_written(self) -> bool:
+        return bool(self.written.keys() - {ENTROPY})
+
     def read(self, register: int) -> Value:
         return self.written.get(register) or self.initial[register]
 
