@@ -84,8 +84,11 @@ def test_signatures_are_tensorflows(tensorflow):
     assert not wrong, wrong
 
 
-def test_the_page_of_names_is_current(tensorflow):
-    assert COVERAGE["PAGE"].read_text() == COVERAGE["page"](tensorflow), "Run `python scripts/api_coverage.py`."
+def test_the_page_of_names_is_current():
+    """In a new process, since other tests change what TensorFlow's modules hold."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "src")}
+    done = subprocess.run([sys.executable, ROOT / "scripts/api_coverage.py", "--check"], env=environment)
+    assert done.returncode == 0, "Run `python scripts/api_coverage.py`."
 
 
 def test_docstring_examples_agree():

@@ -25,7 +25,7 @@ def run(script, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", filter(code, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(code, PAGES)), ids=lambda page: page.name)
 def test_code_runs(page, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "page.py").write_text(code(page))

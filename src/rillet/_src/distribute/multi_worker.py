@@ -151,5 +151,12 @@ class MultiWorkerMirroredStrategy(OnDevices):
         return ShardedDataset.of(datasets, extended.worker_devices)
 
 
+class ExperimentalMultiWorkerStrategy(MultiWorkerMirroredStrategy):
+    """The same strategy, with the parameters that it has under `distribute.experimental`."""
+
+    def __init__(self, communication: Any = "AUTO", cluster_resolver: Any = None) -> None:
+        super().__init__(cluster_resolver)
+
+
 def _has_other_tasks(config: str | None) -> bool:
     return sum(map(len, json.loads(config or "{}").get("cluster", {}).values())) > 1
