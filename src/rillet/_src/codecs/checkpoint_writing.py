@@ -22,6 +22,7 @@ from rillet._src.files import atomic
 from rillet._src.files.paths import is_local
 
 _CHUNK = 1 << 19  # Summed and then written while it is in the cache.
+_STRETCH = 1 << 22
 _SHARD = re.compile(r"\.data-\d{5}-of-\d{5}")
 
 
@@ -80,6 +81,8 @@ def _write(file: Any, array: Array) -> tuple[int, int]:
         chunk = memory[start : start + _CHUNK]
         crc = extend_crc(crc, chunk)
         file.write(chunk.data)
+        if (start + len(chunk)) % _STRETCH == 0:
+            atomic.start_sync(file, _STRETCH)
     return len(memory), mask(crc)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import io
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -46,6 +47,13 @@ def sync(*paths: str) -> None:
                     raise
             finally:
                 os.close(descriptor)
+
+
+def start_sync(file: Any, count: int) -> None:
+    """Sends the last `count` bytes written on their way to the disk, so that a later `sync` has less to wait for."""
+    if hasattr(os, "posix_fadvise") and isinstance(file, io.BufferedWriter):
+        with suppress(OSError):  # It is only advice.
+            os.posix_fadvise(file.fileno(), file.tell() - count, count, os.POSIX_FADV_DONTNEED)
 
 
 def _sync_tree(folder: str) -> None:
