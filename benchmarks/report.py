@@ -33,7 +33,7 @@ def main():
     results, text = json.loads(Path(sys.argv[1]).read_text()), PAGE.read_text()
     for suite, rows in results.items():
         marked = re.compile(f"(?<=<!-- {suite} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-        text = marked.sub(lambda _, rows=rows: table(rows) + "\n", text)
+        text = marked.sub(lambda _, rows=rows: table(rows) + "\n", text, count=1)
     PAGE.write_text(text)
     chart(results)
 
