@@ -83,11 +83,12 @@ class Runtime(Context):
 class Scope:
     """The context and the tapes in force. Never changed: entering a tape or a trace makes a new one."""
 
-    __slots__ = ("context", "direct", "tapes")
+    __slots__ = ("caller", "context", "direct", "tapes")
 
     def __init__(self, context: Any, tapes: tuple[Recorder, ...] = ()) -> None:
         self.context: Context = context
         self.tapes = tapes
+        self.caller: Callable[..., Any] | None = None  # Takes an op's calls before their arguments are converted.
         self.direct = context is None or context is PLAIN.context  # A fast path may compute an op, if it records it.
 
 

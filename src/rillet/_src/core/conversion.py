@@ -80,6 +80,11 @@ def to_array(value: Any, dtype: DType | None = None) -> tuple[Array, DType]:
         items = (value,) if kind is int else value if kind is list or kind is tuple else ()
         if items and _INT.issuperset(map(type, items)) and min(items) >= -(2**31) and max(items) < 2**31:
             return np.array(value, np.int32), dtypes.int32
+    if kind is int and dtype is dtypes.int64 and -(2**63) <= value < 2**63:
+        return np.array(value, np.int64), dtype
+    if kind is np.ndarray and dtype is None and value.dtype.kind in "biuf":
+        dtype = dtypes.of_numpy(value.dtype)
+        return value.astype(dtype.numpy, order="C"), dtype
     if isinstance(value, TensorShape):
         if not value.is_fully_defined():
             raise ValueError(f"Cannot convert the partly known shape {value} to a tensor.")

@@ -41,8 +41,8 @@ def sorted_keys(mapping: Mapping[Any, Any]) -> list[Any]:
 
 def children(value: Any, expand_composites: bool = False) -> Sequence[Any] | None:
     """The items one level down, or `None` for a leaf."""
-    kind = _kind(value, expand_composites)
-    if kind == _LEAF:
+    kind = _kind_of_type(type(value))  # type: ignore[arg-type]
+    if kind == _LEAF or (kind >= _COMPOSITE and not expand_composites):
         return None
     if kind == _SEQUENCE:
         return list(value)
@@ -92,14 +92,23 @@ def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
     items = children(structure, expand_composites)
     if items is None:
         return [structure]
-    return [leaf for item in items for leaf in flatten(item, expand_composites)]
+    leaves = []
+    for item in items:
+        if _kind_of_type(type(item)) == _LEAF:  # type: ignore[arg-type]
+            leaves.append(item)
+        else:
+            leaves += flatten(item, expand_composites)
+    return leaves
 
 
-def _fill(structure: Any, leaves: Iterator[Any], expand_composites: bool) -> Any:
+def fill(structure: Any, leaves: Iterator[Any], expand_composites: bool) -> Any:
+    """`pack_sequence_as`, unchecked."""
+    if type(structure) is tuple:
+        return tuple([fill(item, leaves, expand_composites) for item in structure])
     items = children(structure, expand_composites)
     if items is None:
         return next(leaves)
-    return rebuild(structure, [_fill(item, leaves, expand_composites) for item in items])
+    return rebuild(structure, [fill(item, leaves, expand_composites) for item in items])
 
 
 def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any], expand_composites: bool = False) -> Any:
@@ -109,7 +118,7 @@ def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any], expand_compos
     count = len(flatten(structure, expand_composites))
     if count != len(flat_sequence):
         raise ValueError(f"The structure {structure!r} has {count} leaves, but {len(flat_sequence)} were given.")
-    return _fill(structure, iter(flat_sequence), expand_composites)
+    return fill(structure, iter(flat_sequence), expand_composites)
 
 
 def _family(value: Any) -> Any:
@@ -152,4 +161,4 @@ def map_structure(
     for other in structure[1:]:
         assert_same_structure(structure[0], other, check_types, expand_composites)
     results = [func(*leaves) for leaves in zip(*[flatten(each, expand_composites) for each in structure])]
-    return _fill(structure[0], iter(results), expand_composites)
+    return fill(structure[0], iter(results), expand_composites)

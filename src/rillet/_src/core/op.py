@@ -107,6 +107,8 @@ class Op:
         return rule
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if (caller := current.get().caller) is not None:
+            return caller(self, args, keywords)
         signature = self.signature
         name = None
         try:

@@ -103,7 +103,8 @@ class DenseSpec(TypeSpec):
     __slots__ = ("dtype", "name", "shape")
 
     def __init__(self, shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> None:
-        self.shape, self.dtype, self.name = TensorShape(shape), dtypes.as_dtype(dtype), name
+        self.shape = shape if type(shape) is TensorShape else TensorShape(shape)
+        self.dtype, self.name = dtype if type(dtype) is dtypes.DType else dtypes.as_dtype(dtype), name
 
     def _serialize(self) -> tuple[Any, ...]:
         return self.shape, self.dtype, self.name

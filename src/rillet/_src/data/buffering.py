@@ -14,6 +14,7 @@ from typing import Any
 from rillet._src import files
 from rillet._src.codecs import records
 from rillet._src.core.errors import DataLossError, OpError
+from rillet._src.core.sharing import cached_property
 from rillet._src.data import state
 from rillet._src.data.blocks import SMALL, Block, row_bytes, stacked
 from rillet._src.data.stream import AUTOTUNE, Stream, check_least, same_count
@@ -112,6 +113,7 @@ def _discard(writer: records.TFRecordWriter, path: str) -> None:
 class Prefetch(Stream):
     """Passes on cheap elements as they are. For costly ones, a thread runs whenever the buffer has room."""
 
+    is_plain = True
     saved = ("buffer",)
 
     @staticmethod
@@ -122,8 +124,11 @@ class Prefetch(Stream):
     def start(self, *arguments: Any) -> None:
         self.size = _AUTOMATIC_BUFFER if arguments[0] == AUTOTUNE else arguments[0]
         self.buffer: list[Any] = []  # Blocks of one element, errors, and `None` for the end.
-        self.changed = threading.Condition()
         self.slow_reads, self.running, self.paused = 0, False, False
+
+    @cached_property
+    def changed(self) -> threading.Condition:
+        return threading.Condition()
 
     def settle(self) -> None:
         with self.changed:
@@ -159,9 +164,11 @@ class Prefetch(Stream):
             threading.Thread(None, contextvars.copy_context().run, "rillet-prefetch", arguments, daemon=True).start()
 
     def produce(self, wanted: int) -> Block | None:
-        with self.changed:
-            self.changed.wait_for(lambda: self.buffer or not self.running)
-            item: Any = self.buffer.pop(0) if self.buffer else False
+        item: Any = False
+        if self.running or self.buffer:  # In this order, since the thread adds to the buffer before it stops.
+            with self.changed:
+                self.changed.wait_for(lambda: self.buffer or not self.running)
+                item = self.buffer.pop(0) if self.buffer else False
         if item is False:
             item = self._timed_read(wanted)
         if isinstance(item, BaseException):

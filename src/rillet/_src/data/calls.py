@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rillet._src.core import dtypes
@@ -42,8 +42,9 @@ def _hold_nothing_noticed(arrays: Sequence[Array]) -> bool:
 class Traced:
     """A function of elements. How it runs depends on it and on their shapes, never on timing."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, is_shared: bool = False) -> None:
         self.function, self.captures = function, function.captures
+        self.is_shared = is_shared  # Equal traces give this one object. Its results depend on its arguments alone.
         self.effects = set(_effects(function))
         constants = [tensor.array for tensor in self.captures if isinstance(tensor, EagerTensor)]
         self.pure = self.effects <= _UNNOTICED and _hold_nothing_noticed(constants)
@@ -66,6 +67,15 @@ class Traced:
         nodes = self.function.nodes
         makes_datasets = any(tensor.dtype is dtypes.variant for tensor in self.function.outputs)
         return makes_datasets or (len(nodes) <= _FEW_NODES and all(node.type in _ONLY_MOVING for node in nodes))
+
+    @cached_property
+    def interpreted(self) -> Callable[[Sequence[Array]], list[Array]]:
+        return columns.interpreter(self.function)
+
+    @cached_property
+    def call(self) -> Call:
+        """For a shared function."""
+        return Call(self, [tensor.array for tensor in self.captures])  # type: ignore[attr-defined]
 
     def loop(self, arrays: Sequence[Array]) -> Function | None:
         """A loop over stacked elements like these, or `None` if the shapes of its results depend on their values."""
@@ -105,13 +115,15 @@ class Call:
     def __call__(self, element: Element) -> list[Array]:
         arrays = [*element, *self.captured]
         if self.traced.is_interpreted:
-            return columns.run_element(self.function, arrays)
+            return self.traced.interpreted(arrays)
         if self.seeded:
             own = streams.in_use().setdefault(self.traced, {})
             return streams.run_with(own, runtime().call, self.function, arrays)
         return runtime().call(self.function, arrays)
 
     def takes_whole(self, block: Block) -> bool:
+        if block.size == 1 and self.traced.is_interpreted:
+            return False
         return self.repeatable and 0 < sum(map(row_bytes, block.columns)) <= SMALL * 4
 
     def on_block(self, block: Block) -> Block:

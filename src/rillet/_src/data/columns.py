@@ -125,11 +125,23 @@ def run_block(function: Function, block: Block, captured: Sequence[Array]) -> Bl
     return Block(outputs, block.size)
 
 
-def run_element(function: Function, arrays: Sequence[Array]) -> list[Array]:
-    values = dict(zip(map(id, function.inputs), arrays))
-    for node in function.nodes:
-        values.update(zip(map(id, node.outputs), run_node(node, [values[id(tensor)] for tensor in node.inputs])))
-    return [values[id(tensor)] for tensor in function.outputs]
+def interpreter(function: Function) -> Callable[[Sequence[Array]], list[Array]]:
+    """Runs the function on one element, node by node."""
+    nodes = [node for node in function.nodes if node.type != "Const"]
+    constants = [node for node in function.nodes if node.type == "Const"]
+    tensors = [*function.inputs, *(tensor for node in constants + nodes for tensor in node.outputs)]
+    places = {id(tensor): place for place, tensor in enumerate(tensors)}
+    known = [node.attrs["value"].array for node in constants]
+    steps = [(node, [places[id(tensor)] for tensor in node.inputs]) for node in nodes]
+    results = [places[id(tensor)] for tensor in function.outputs]
+
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        values = [*arrays, *known]
+        for node, inputs in steps:
+            values += run_node(node, [*map(values.__getitem__, inputs)])
+        return [*map(values.__getitem__, results)]
+
+    return run
 
 
 def is_numeric(function: Function) -> bool:

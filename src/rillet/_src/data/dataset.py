@@ -40,11 +40,16 @@ Name = str | None
 
 
 def build(kind: type[Stream], spec: Any, inputs: Sequence[Dataset], *arguments: Any) -> Dataset:
+    tensors, options = [], {}
     for each in inputs:
         if not isinstance(each, Dataset):
             raise TypeError(f"A dataset is required, but got {each!r}.")
-    dataset = Dataset(handles.make(kind, [each._handle for each in inputs], arguments), spec)
-    dataset._options = tuple({id(one): one for each in inputs for one in each._options}.values())
+        tensors.append(each._handle)
+        for one in each._options:
+            options[id(one)] = one
+    dataset = Dataset(handles.make(kind, tensors, arguments), spec)
+    if options:
+        dataset._options = tuple(options.values())
     return dataset
 
 
@@ -325,7 +330,7 @@ class Dataset(CompositeTensor, Trackable, structure.Described):
     ) -> Dataset:
         size = scalar(batch_size, "batch_size")
         batches = self._batched(batching.Batch, self.element_spec, size, drop_remainder)
-        vars(batches)["_batch_size"] = size  # Keras's `split_dataset` looks for it.
+        vars(batches)["_batch_size"] = convert_to_tensor(size, dtypes.int64)  # Keras's `split_dataset` looks for it.
         return batches
 
     def padded_batch(
@@ -468,7 +473,7 @@ class Dataset(CompositeTensor, Trackable, structure.Described):
 
     def with_options(self, options: Options, name: Name = None) -> Dataset:
         dataset = Dataset(self._handle, self.element_spec)
-        dataset._options = (self.options().merge(options),)
+        dataset._options = (*self._options, Options().merge(options))
         return dataset
 
 

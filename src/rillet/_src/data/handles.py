@@ -18,6 +18,8 @@ from rillet._src.core.tensor import EagerTensor, Tensor, boxed
 from rillet._src.data import state
 from rillet._src.data.blocks import Block, Element
 from rillet._src.data.calls import Call, Traced
+from rillet._src.data.recording import NoKeyError, Recording, key_of
+from rillet._src.data.repeats import fixed_plan
 from rillet._src.data.stream import Plan, Stream
 from rillet._src.ops import resources, streams
 from rillet._src.ops.variants import OptionalValue
@@ -59,6 +61,38 @@ def _dataset(parts: list[Array]) -> Array:
 
 def make(kind: type[Stream], inputs: Sequence[Tensor], arguments: Sequence[Any]) -> Tensor:
     """The tensor of a new dataset."""
+    scope = current.get()
+    if scope is PLAIN and (plan := _plan_now(kind, inputs, arguments)):
+        return EagerTensor(boxed(plan), dtypes.variant)
+    if type(scope.context) is Recording and kind.is_plain and not scope.tapes:
+        try:
+            return scope.context.step((kind, key_of(inputs), key_of(arguments)), _by_op, kind, inputs, arguments)
+        except NoKeyError:
+            pass
+    return _by_op(kind, inputs, arguments)
+
+
+def _plan_now(kind: type[Stream], inputs: Sequence[Any], arguments: Sequence[Any]) -> Plan | None:
+    """The usual eager cases. Keras makes a dozen datasets for each `predict`, and an op would cost more than they."""
+    plans: list[Any] = []
+    values, is_fixed = [], kind.is_plain
+    for tensor in inputs:
+        if type(tensor) is not EagerTensor:
+            return None
+        plans.append(tensor.array[()])
+        is_fixed = is_fixed and plans[-1].is_fixed
+    for value in arguments:
+        if type(value) is Traced and value.is_shared:
+            value = value.call
+        elif type(value) is Tensors and {EagerTensor}.issuperset(map(type, value)):
+            value, is_fixed = [tensor.array for tensor in value], False  # type: ignore[attr-defined]
+        elif type(value) not in (int, dtypes.DType):
+            return None
+        values.append(value)
+    return fixed_plan(kind, len(plans), *plans, *values) if is_fixed else Plan(kind, plans, values)  # type: ignore[arg-type]
+
+
+def _by_op(kind: type[Stream], inputs: Sequence[Tensor], arguments: Sequence[Any]) -> Tensor:
     recipe = Recipe(kind, len(inputs), arguments)
     tensors = [EagerTensor(boxed(recipe), dtypes.variant), *inputs]
     for argument in arguments:
@@ -67,12 +101,14 @@ def make(kind: type[Stream], inputs: Sequence[Tensor], arguments: Sequence[Any])
         elif isinstance(argument, Traced | Tensors):
             tensors += argument.captures if isinstance(argument, Traced) else argument
     if current.get() is PLAIN and all(type(tensor) is EagerTensor for tensor in tensors):
-        # Keras makes a dozen datasets for each `predict`, and dispatch would cost more than they do.
         return EagerTensor(boxed(recipe.plan([x.array for x in tensors[1:]])), dtypes.variant)  # type: ignore[attr-defined]
     return _dataset(tensors)
 
 
-def scalar(value: Any, name: str, dtype: dtypes.DType = dtypes.int64) -> Tensor:
+def scalar(value: Any, name: str, dtype: dtypes.DType = dtypes.int64) -> Any:
+    """An argument of a stream: a scalar tensor, or else a Python int."""
+    if type(value) is int and dtype is dtypes.int64 and -(2**63) <= value < 2**63:
+        return value
     tensor = convert_to_tensor(value, dtype)
     if tensor.shape.rank:
         raise ValueError(f"`{name}` must be a scalar, but has shape {tensor.shape}.")
@@ -96,14 +132,18 @@ class Cursor:
     def start(self, plan: Plan | None) -> None:
         with self.lock:
             self.random_streams: streams.Streams = {}
-            self._stream = streams.run_with(self.random_streams, plan.open) if plan else None
+            # Keras makes iterators that it never reads, so a stream opens late where nobody can tell.
+            self._plan = plan
+            self._stream = streams.run_with(self.random_streams, plan.open) if plan and not plan.is_plain else None
             self.elements: list[Element] = []  # The next is the last.
             self.ahead = 1
 
     @property
     def stream(self) -> Stream:
         if self._stream is None:
-            raise FailedPreconditionError.of("The iterator has no dataset yet. Run its initializer first.")
+            if self._plan is None:
+                raise FailedPreconditionError.of("The iterator has no dataset yet. Run its initializer first.")
+            self._stream = self._plan.open()
         return self._stream
 
     def next(self) -> Element | None:

@@ -183,7 +183,9 @@ class NumpyIterator(Trackable):
         handles.restore(self._iterator._handle, state)
 
 
-def new_handle(name: Any, *dataset: Tensor) -> Tensor:
+def new_handle(name: Any, *dataset: Any) -> Tensor:
+    if current.get() is PLAIN and type(name) is str and not name and dataset and type(dataset[0]) is EagerTensor:
+        return EagerTensor(boxed(handles.Cursor(dataset[0].array.item())), dtypes.resource)
     return handles.iterator([basic.constant(name) if isinstance(name, str) else name, *dataset])
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import os
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,7 +15,7 @@ from rillet._src.core.sharing import cached_property
 from rillet._src.core.specs import Array
 from rillet._src.data.blocks import Block, Element, row_bytes, stacked
 from rillet._src.data.calls import Call
-from rillet._src.data.stream import AUTOTUNE, INFINITE, MOST, UNKNOWN, Stream, check_tunable, same_count
+from rillet._src.data.stream import AUTOTUNE, CORES, INFINITE, MOST, UNKNOWN, Stream, check_tunable, same_count
 
 _WORTH_A_THREAD = 3e-4  # Seconds for an element.
 _BLOCK_BYTES = 1 << 20
@@ -28,7 +27,7 @@ class Applying(Stream):
     def start(self, call: Call, workers: int = 1) -> None:
         self.call, self.most, self.costly, self.warm = call, 32, False, False
         # Seeded random numbers come in the order of the calls.
-        self.workers = 1 if call.seeded else (os.cpu_count() or 1) if workers == AUTOTUNE else workers
+        self.workers = 1 if call.seeded else CORES if workers == AUTOTUNE else workers
         self.outcomes: list[Any] = []  # The results or errors of parallel calls that came after an error.
 
     @cached_property
@@ -75,6 +74,7 @@ class Applying(Stream):
 
 
 class Map(Applying):
+    is_plain = True
     saved = ("outcomes",)
 
     @staticmethod

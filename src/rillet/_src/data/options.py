@@ -33,12 +33,15 @@ class _Settings:
     _defaults: ClassVar[dict[str, Any]] = {}
     _groups: ClassVar[dict[str, type]] = {}
     _aliases: ClassVar[dict[str, str]] = {}
+    _known: ClassVar[dict[str, str]]
+
+    def __init_subclass__(cls) -> None:
+        cls._known = {name: name for name in (*cls._names.split(), *cls._defaults, *cls._groups)} | cls._aliases
 
     def _checked(self, name: str) -> str:
-        name = self._aliases.get(name, name)
-        if name not in (*self._names.split(), *self._defaults, *self._groups):
+        if name not in self._known:
             raise AttributeError(f"{type(self).__name__} has no option {name!r}.")
-        return name
+        return self._known[name]
 
     def __getattr__(self, name: str) -> Any:
         name = self._checked(name)
@@ -50,18 +53,20 @@ class _Settings:
         vars(self)[self._checked(name)] = value
 
     def __eq__(self, other: object) -> bool:
-        names = (*self._names.split(), *self._defaults, *self._groups)
-        return type(self) is type(other) and all(getattr(self, name) == getattr(other, name) for name in names)
+        return type(self) is type(other) and all(getattr(self, name) == getattr(other, name) for name in self._known)
 
     def merge(self, options: Any) -> Any:
         """A copy, with whatever is set in `options` taking precedence."""
         if type(options) is not type(self):
             raise TypeError(f"{type(self).__name__} are required, but got {options!r}.")
-        merged = type(self)()
-        for name, value in [*vars(self).items(), *vars(options).items()]:
+        return type(self)()._update(self)._update(options)
+
+    def _update(self, options: Any) -> Any:
+        own = vars(self)
+        for name, value in vars(options).items():
             if value is not None:
-                vars(merged)[name] = getattr(merged, name).merge(value) if name in self._groups else value
-        return merged
+                own[name] = (own.get(name) or self._groups[name]())._update(value) if name in self._groups else value
+        return self
 
 
 class AutotuneOptions(_Settings):

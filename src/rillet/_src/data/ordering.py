@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,11 @@ import numpy as np
 from rillet._src.core import errors
 from rillet._src.data.blocks import Block, Element, stacked
 from rillet._src.data.sources import Single
-from rillet._src.data.stream import AUTOTUNE, INFINITE, MOST, UNKNOWN, Stream, check_least, check_tunable
+from rillet._src.data.stream import AUTOTUNE, CORES, INFINITE, MOST, UNKNOWN, Stream, check_least, check_tunable
 
 
 class Take(Stream):
+    is_plain = True
     saved = ("left",)
 
     @staticmethod
@@ -67,6 +67,7 @@ class Shard(Stream):
 
 
 class Repeat(Stream):
+    is_plain = True
     saved = ("input", "left", "fruitful")
     opens_inputs = False
 
@@ -96,6 +97,8 @@ class Repeat(Stream):
 
 
 class Concatenate(Stream):
+    is_plain = True
+
     @staticmethod
     def count(counts: list[int], *arguments: Any) -> int:
         return INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts)
@@ -105,6 +108,8 @@ class Concatenate(Stream):
 
 
 class Zip(Stream):
+    is_plain = True
+
     @staticmethod
     def count(counts: list[int], *arguments: Any) -> int:
         return UNKNOWN if UNKNOWN in counts else min([count for count in counts if count >= 0], default=INFINITE)
@@ -131,6 +136,7 @@ class Zip(Stream):
 class Interleave(Stream):
     """Makes a dataset of each element, and takes turns among those, `block_length` elements at a time."""
 
+    is_plain = True
     saved = ("cycle", "turn", "taken")
 
     @staticmethod
@@ -141,7 +147,7 @@ class Interleave(Stream):
 
     def start(self, *arguments: Any) -> None:
         self.call, length, self.block_length, _ = arguments
-        self.cycle: list[Stream | None] = [None] * ((os.cpu_count() or 1) if length == AUTOTUNE else length)
+        self.cycle: list[Stream | None] = [None] * (CORES if length == AUTOTUNE else length)
         self.turn = self.taken = 0
 
     def reopen(self, origin: Element) -> Stream:

@@ -18,6 +18,7 @@ from rillet._src.ops import rows
 class Held(Stream):
     """The elements of a block, or of none."""
 
+    is_plain = True
     saved = ("position",)
 
     @staticmethod
@@ -54,6 +55,7 @@ class Slices(Held):
 
 
 class Range(Stream):
+    is_plain = True
     saved = ("position",)
 
     @staticmethod

@@ -23,11 +23,13 @@ class _Coder:
         self.parts = parts
 
     def save(self, stream: Stream) -> dict[str, Any]:
+        stream = stream.actual()
         stream.settle()
         fields = {name: self.encode(getattr(stream, name)) for name in ("ready", "error", *stream.saved)}
         return {"kind": type(stream).__name__, "fields": fields, "inputs": list(map(self.save, stream.inputs))}
 
     def restore(self, stream: Stream, state: dict[str, Any]) -> Stream:
+        given, stream = stream, stream.actual()
         if state["kind"] != type(stream).__name__ or len(state["inputs"]) != len(stream.inputs):
             raise errors.FailedPreconditionError.of(
                 f"The iterator was saved from another dataset: it has {state['kind']} for {type(stream).__name__}."
@@ -37,7 +39,7 @@ class _Coder:
         for name in ("ready", "error", *stream.saved):
             setattr(stream, name, self.decode(state["fields"][name], stream))
         stream.resume()
-        return stream
+        return given
 
     def encode(self, value: Any) -> Any:
         if isinstance(value, list | tuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -10,17 +11,26 @@ from rillet._src.data.blocks import Block, Element
 
 AUTOTUNE = INFINITE = -1
 UNKNOWN = -2
+CORES = os.cpu_count() or 1
 MOST = 1 << 14  # Elements in a block, where nothing else bounds it.
 
 
 class Plan:
     """A kind of stream with its inputs and arguments. Each pass over it is a new stream."""
 
+    is_fixed = False  # Whether its elements depend on nothing but a few numbers.
+
     def __init__(self, kind: type[Stream], inputs: Sequence[Plan], arguments: Sequence[Any]) -> None:
         self.kind, self.inputs, self.arguments = kind, inputs, arguments
-        self.cardinality: int = kind.count([plan.cardinality for plan in inputs], *arguments)
-        # Whether nobody can tell if its elements are computed before they are asked for.
-        self.pure: bool = all(getattr(part, "pure", True) for part in (kind, *inputs, *arguments))
+        counts, pure, is_plain = [], kind.pure, kind.is_plain
+        for plan in inputs:
+            counts.append(plan.cardinality)
+            pure, is_plain = pure and plan.pure, is_plain and plan.is_plain
+        for argument in arguments:
+            pure = pure and getattr(argument, "pure", True)
+        self.cardinality: int = kind.count(counts, *arguments)
+        self.pure: bool = pure  # Whether nobody can tell if its elements are computed before they are asked for.
+        self.is_plain: bool = is_plain
         self.shared: dict[str, Any] = {}  # What one pass leaves for the next.
 
     def open(self, origin: Any = None) -> Stream:
@@ -32,6 +42,8 @@ class Stream:
 
     saved: tuple[str, ...] = ()  # The attributes that change, and so go in a checkpoint.
     opens_inputs: ClassVar[bool] = True
+    pure: ClassVar[bool] = True
+    is_plain: ClassVar[bool] = False  # Opening it has no effect, and its inputs and arguments fix its elements.
     input: Stream
     ahead = 1
 
@@ -62,6 +74,10 @@ class Stream:
 
     def reopen(self, origin: Any) -> Stream:
         return self.plan.inputs[0].open()
+
+    def actual(self) -> Stream:
+        """The stream whose state is saved for this one."""
+        return self
 
     def settle(self) -> None:
         """Brings the attributes in `saved` to rest, and up to date."""

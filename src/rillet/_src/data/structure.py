@@ -11,6 +11,8 @@ from rillet._src.core.tensor import Tensor
 from rillet._src.core.type_specs import CompositeTensor, TensorSpec, TypeSpec
 from rillet._src.ops.sparse_tensor import SparseTensor, SparseTensorSpec
 
+_READY = Tensor, CompositeTensor
+
 
 class NoneTensorSpec(TypeSpec):
     """The spec of a `None` in an element."""
@@ -67,6 +69,7 @@ class Described:
     """TensorFlow 1's views of an `element_spec`."""
 
     element_spec: Any
+    _handle: Tensor
 
     @property
     def output_types(self) -> Any:
@@ -109,6 +112,8 @@ def paired(first: Any, second: Any, join: Callable[[Any, Any], Any]) -> Any:
 
 def common_spec(first: Any, second: Any, what: str) -> Any:
     """The spec that covers both."""
+    if type(first) is type(second) is TensorSpec and first.dtype is second.dtype:
+        return TensorSpec(first.shape.most_specific_compatible_shape(second.shape), first.dtype)
     common = paired(first, second, lambda a, b: a.most_specific_common_supertype([b]))
     if common is None:
         raise TypeError(f"{what} must have the same nesting and dtypes, but are {first} and {second}.")
@@ -117,7 +122,7 @@ def common_spec(first: Any, second: Any, what: str) -> Any:
 
 def normalized(value: Any, spec: Any = None) -> Any:
     """`value` with tensors for leaves. `spec`, if given, supplies their dtypes."""
-    if value is None or isinstance(value, CompositeTensor):
+    if value is None or isinstance(value, _READY):
         return value
     items = None if isinstance(spec, TypeSpec) else nest.children(value)
     if items is None or (spec is None and isinstance(value, list)):
@@ -129,25 +134,28 @@ def normalized(value: Any, spec: Any = None) -> Any:
 
 
 def spec_of(element: Any) -> Any:
-    def describe(leaf: Any) -> TypeSpec:
-        if isinstance(leaf, Tensor):
-            return TensorSpec(leaf.shape, leaf.dtype.base_dtype)
-        return NoneTensorSpec() if leaf is None else leaf._type_spec
-
-    return nest.map_structure(describe, element)
+    if isinstance(element, Tensor):
+        return TensorSpec(element.shape, element.dtype.base_dtype)
+    if (items := nest.children(element)) is not None:
+        return nest.rebuild(element, list(map(spec_of, items)))
+    return NoneTensorSpec() if element is None else element._type_spec
 
 
 def tensors_of(element: Any) -> list[Tensor]:
+    if isinstance(element, Tensor):
+        return [element]
+    if isinstance(element, Described):
+        return [element._handle]
     return [leaf for leaf in nest.flatten(element, expand_composites=True) if leaf is not None]
 
 
 def tensor_specs(spec: Any) -> list[TensorSpec]:
-    return nest.flatten(spec, expand_composites=True)
+    return [spec] if type(spec) is TensorSpec else nest.flatten(spec, expand_composites=True)
 
 
 def packed(spec: Any, tensors: Sequence[Any]) -> Any:
     """The element that these tensors make up."""
-    return nest.pack_sequence_as(spec, tensors, expand_composites=True)
+    return nest.fill(spec, iter(tensors), True)
 
 
 def packer(spec: Any) -> Callable[[Sequence[Any]], Any]:

@@ -13,7 +13,7 @@ from rillet._src.core.type_specs import TensorSpec
 from rillet._src.data import structure
 from rillet._src.data.blocks import Element
 from rillet._src.data.calls import Traced
-from rillet._src.graph.function import trace
+from rillet._src.data.recording import trace_element
 
 
 def users(function: Any) -> Callable[..., Any]:
@@ -42,7 +42,7 @@ def traced(function: Callable[[Any], Any], spec: Any) -> tuple[Traced, Any]:
         found.append(structure.spec_of(result))
         return structure.tensors_of(result)
 
-    return Traced(trace(flat, [each.input_spec() for each in structure.tensor_specs(spec)], "element")), found[0]
+    return trace_element(flat, structure.tensor_specs(spec)), found[0]
 
 
 def scalar_function(function: Callable[[Any], Any], spec: Any, dtype: dtypes.DType, what: str) -> Traced:

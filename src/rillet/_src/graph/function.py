@@ -134,11 +134,15 @@ class FuncGraph(Graph, Trace):
                 if tensor.dtype not in dtypes.INEXACT or tensor.array.size > _LARGEST_KNOWN_CAPTURE:
                     spec = plain_spec(tensor)  # A graph is full of cycles, so what it holds is freed late.
             elif not self.is_inside(getattr(tensor, "graph", None)):
-                raise TypeError(f"{tensor!r} was made in another trace, which has ended. {_WAYS_OUT}")
+                raise self.ended(tensor)
             inner = self.placeholder(spec if spec.dtype is spec.dtype.base_dtype else plain_spec(tensor), "capture")
             self.captured[id(tensor)] = tensor, inner
             self.outer_values[inner.op] = tensor
         return self.captured[id(tensor)][1]
+
+    @staticmethod
+    def ended(tensor: Tensor) -> TypeError:
+        return TypeError(f"{tensor!r} was made in another trace, which has ended. {_WAYS_OUT}")
 
     def is_inside(self, graph: Graph | None) -> bool:
         return self.outer is graph or (isinstance(self.outer, FuncGraph) and self.outer.is_inside(graph))

@@ -152,6 +152,9 @@ class Graph(Context):
         node.control_inputs = []  # A function's inputs are there before any of its nodes run.
         return node.outputs[0]
 
+    def note_edit(self) -> None:
+        """Hears of a change other than a new node."""
+
     def last_effect(self) -> Operation:
         return self.nodes[-1]
 
@@ -241,6 +244,7 @@ class Graph(Context):
 
     @contextmanager
     def _setting(self, name: str, value: Any) -> Iterator[None]:
+        self.note_edit()
         old = getattr(self, name)
         setattr(self, name, value)
         try:

@@ -66,6 +66,7 @@ class SymbolicTensor(SpecTensor):
     def set_shape(self, shape: Any) -> None:
         merged = self.shape.merge_with(shape)
         if merged != self.shape:
+            self.graph.note_edit()
             self._spec = Spec(self._spec.dtype, dims_of(merged), self._spec.contents)
 
     def consumers(self) -> list[Operation]:
@@ -136,6 +137,7 @@ class Operation:
 
     def annotate(self, name: str, value: Any) -> None:
         """Sets an attribute that no op declares. `None` or an empty list removes it."""
+        self.graph.note_edit()
         others = {key: old for key, old in self.annotations.items() if key != name}
         self.annotations = others if value is None or value == [] else {**others, name: value}
 
