@@ -1,5 +1,6 @@
 """Damaged files and graphs that break the rules are refused, quickly, and before native code sees them."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ from rillet._src.codecs import protos
 from rillet._src.runtime.executable import Executable
 
 v1, errors = tf.compat.v1, tf.errors
-FLOAT, DOUBLE, INT, BYTE, BOOL, HANDLE = "DT_FLOAT", "DT_DOUBLE", "DT_INT32", "DT_INT8", "DT_BOOL", "DT_RESOURCE"
+FLOAT, DOUBLE, BOOL = "DT_FLOAT", "DT_DOUBLE", "DT_BOOL"
 
 
 def node(name, op, *inputs, **attrs):
@@ -102,6 +103,12 @@ MALFORMED = {
     "an index out of range": (
         [constant("i", [5, 999]), constant("axis", 0), node("y", "GatherV2", "x", "i", "axis")],
     ),
+    "too wide a beam": (
+        [
+            constant("logits", np.ones([9, 1, 30], "f")), constant("lengths", [9]),
+            node("y", "CTCBeamSearchDecoder", "logits", "lengths", beam_width=2**30, top_paths=1),
+        ],
+    ),
     "too many outputs": ([node("y", "Unpack", "x", T=FLOAT, num=2**40)],),
 }  # fmt: skip
 HUGE = [node("b", "BroadcastTo", "x", "shape"), constant("axes", [0, 1, 2]), node("y", "Sum", "b", "axes")]
@@ -119,10 +126,33 @@ def test_malformed_graphs(name):
         run(*MALFORMED[name])
 
 
-@pytest.mark.parametrize("name", TOO_MUCH)
-def test_limits(name):
-    with pytest.raises(errors.ResourceExhaustedError):
-        run(*TOO_MUCH[name])
+def refuse_all_that_is_past_a_limit(folder):
+    for case in TOO_MUCH.values():
+        with pytest.raises(errors.ResourceExhaustedError, match=r"more than|nested too deeply"):
+            run(*case)
+    for name in "recursion", "too many outputs", "too wide a beam", "a size that overflows":
+        with pytest.raises(errors.InvalidArgumentError):
+            run(*MALFORMED[name])
+    with open(Path(folder, "saved_model.pb"), "wb") as file:
+        file.truncate(2**31)
+    with pytest.raises(errors.DataLossError, match="2,147,483,648 bytes"):
+        tf.saved_model.load(folder)
+
+
+CAPPED = """
+import resource, runpy, sys
+resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+runpy.run_path(sys.argv[1])["refuse_all_that_is_past_a_limit"](sys.argv[2])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs caps on memory that are enforced")
+def test_limits_hold_under_a_cap_on_memory_and_time(tmp_path):
+    threads = {"OPENBLAS_NUM_THREADS": "1", "RILLET_THREADS": "2"}  # Each reserves addresses, which the cap counts.
+    command = [sys.executable, "-c", CAPPED, __file__, tmp_path]
+    result = subprocess.run(command, env=os.environ | threads, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
 def test_deep_nesting_within_the_limit():
@@ -145,23 +175,43 @@ def test_a_program_refuses_arrays_of_another_dtype():
         Executable(traced.function)([np.ones(999, np.int8)])
 
 
-def test_every_flipped_bit_of_a_checkpoint_is_noticed_or_harmless(tmp_path):
+def with_each_bit_flipped(path):
+    whole = path.read_bytes()
+    for bit in range(8 * len(whole)):
+        path.write_bytes((int.from_bytes(whole) ^ 1 << bit).to_bytes(len(whole)))
+        yield
+    path.write_bytes(whole)
+
+
+@pytest.mark.parametrize("save", ["SaveV2", "SaveSlices"])
+@pytest.mark.parametrize("weights", [[1.5, -2.0], [b"ab", b""]])
+def test_every_flipped_bit_of_a_checkpoint_is_noticed_or_harmless(tmp_path, save, weights):
     prefix = str(tmp_path / "saved")
-    tf.raw_ops.SaveV2(prefix=prefix, tensor_names=["w"], shape_and_slices=[""], tensors=[[1.5, -2.0]])
+    getattr(tf.raw_ops, save)(prefix, ["w"], [""], [weights])
     for path in list(tmp_path.iterdir()):
-        whole = path.read_bytes()
-        for bit in range(8 * len(whole)):
-            path.write_bytes((int.from_bytes(whole) ^ 1 << bit).to_bytes(len(whole)))
+        for _ in with_each_bit_flipped(path):
             try:
-                assert tf.train.load_checkpoint(prefix).get_tensor("w").tolist() == [1.5, -2]
-                assert path.suffix == ".index"  # Its padding is never read.
+                assert tf.train.load_checkpoint(prefix).get_tensor("w").tolist() == weights
+                assert ".data" not in path.name  # A table's padding is never read.
             except errors.DataLossError as error:
                 assert prefix in error.message
-        path.write_bytes(whole)
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP"])
+def test_every_flipped_bit_of_a_record_is_noticed_or_harmless(tmp_path, compression):
+    path = tmp_path / "records"
+    with tf.io.TFRecordWriter(path, compression) as writer:
+        writer.write(b"weights")
+    for _ in with_each_bit_flipped(path):
+        try:
+            assert list(v1.python_io.tf_record_iterator(path, compression)) == [b"weights"]
+            assert compression  # Its header holds a date.
+        except errors.DataLossError as error:
+            assert str(path) in error.message
 
 
 def test_a_short_run_of_the_fuzzer():
     script = Path(__file__).parents[2] / "scripts" / "fuzz.py"
     result = subprocess.run([sys.executable, script, "--count", "40"], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.count("40 mutations") == 9
+    assert result.stdout.count("40 mutations") == 10

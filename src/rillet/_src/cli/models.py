@@ -25,7 +25,7 @@ from rillet._src.graph.pruning import prune
 from rillet._src.runtime.session import Session
 from rillet._src.saving import meta_graphs, names, saved_model
 from rillet._src.saving.checkpoint_files import latest_checkpoint
-from rillet._src.saving.model_files import MODEL_FILES, ModelFolder, contains_saved_model, decode, signatures_of
+from rillet._src.saving.model_files import MODEL_FILES, ModelFolder, contains_saved_model, read_message, signatures_of
 from rillet._src.saving.pruned_model import components, needed_nodes, signature_tensors
 
 GRAPH = "(graph)"  # The key of the call that is made of a graph's own tensors.
@@ -219,7 +219,7 @@ def _meta_graph_file(path: str) -> str | None:
 def _frozen(path: str) -> Model:
     expected = "Expected a SavedModel, a GraphDef or a MetaGraph."
     try:
-        graph_def = decode(protos.GraphDef, files.read_bytes(path), path)
+        graph_def = read_message(protos.GraphDef, path)
     except DataLossError as error:
         raise OSError(f"{error.message.rstrip('.')}. {expected}") from None
     if not graph_def.node or not all(node.name and node.op for node in graph_def.node):

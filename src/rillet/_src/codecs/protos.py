@@ -18,26 +18,33 @@ _building = Lock()
 
 
 def __getattr__(name: str) -> Any:
-    if name[0].isupper():
-        with _building:  # Classes from two pools would not mix.
-            from google.protobuf import message_factory
+    kind = _kind(name) if name[0].isupper() else None
+    if kind is None:
+        raise AttributeError(f"There is no message named {name!r}.")
+    return globals().setdefault(name, kind)
 
-            descriptor = _file().message_types_by_name.get(name)
-            if descriptor is not None:
-                kind = message_factory.GetMessageClass(descriptor)
-                copyreg.pickle(kind, lambda message: (_unpickle, (name, message.SerializeToString())))
-                return globals().setdefault(name, kind)
-    raise AttributeError(f"There is no message named {name!r}.")
+
+@functools.cache
+def _kind(name: str) -> Any:
+    with _building:  # Classes from two pools would not mix.
+        from google.protobuf import message_factory
+
+        descriptor = (_file().dependencies[0] if name == "Any" else _file()).message_types_by_name.get(name)
+        if descriptor is None:
+            return None
+        kind = message_factory.GetMessageClass(descriptor)
+        copyreg.pickle(kind, lambda message: (_unpickle, (name, message.SerializeToString())))
+        return kind
 
 
 def allow_pickling(*names: str) -> None:
     """For messages that are reached only as fields. Asking for a class by its name does this too."""
     for name in names:
-        __getattr__(name)
+        _kind(name)
 
 
 def _unpickle(name: str, data: bytes) -> Any:
-    return __getattr__(name).FromString(data)
+    return _kind(name).FromString(data)
 
 
 def parse(kind: Any, data: bytes, what: str) -> Any:

@@ -11,6 +11,7 @@ from rillet._src.core.specs import Shape, product
 MOST_ELEMENTS = 2**36
 MOST_NODES = 2_000_000  # With every call replaced by its body.
 MOST_OUTPUTS = 100_000
+LONGEST_MESSAGE = 2**31 - 1  # In bytes. It is protobuf's.
 
 
 def check_size(shape: Shape, place: str) -> None:

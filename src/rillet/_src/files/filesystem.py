@@ -156,9 +156,15 @@ def open_binary(path: Any, mode: str = "r") -> Any:
     return filesystem.stream(path, mode)
 
 
-def read_bytes(path: Any) -> bytes:
+def read_bytes(path: Any, longest: int | None = None) -> bytes:
+    """All of a file. One of more than `longest` bytes is refused unread."""
+
     def read() -> bytes:
         with reporting(as_path(path)), open_binary(path) as file:
+            if longest is not None and file.seekable():
+                if (length := file.seek(0, 2)) > longest:
+                    raise errors.DataLossError.of(f"{path} has {length:,} bytes, but its format holds {longest:,}.")
+                file.seek(0)
             return file.read()
 
     try:

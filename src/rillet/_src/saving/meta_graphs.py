@@ -20,7 +20,7 @@ from rillet._src.graph.pruning import prune
 from rillet._src.graph.scopes import get_default_graph
 from rillet._src.ops.resources import Resources
 from rillet._src.saving.graph_variables import graph_variable
-from rillet._src.saving.model_files import INIT_SIGNATURE, DamagedModelError, ModelFolder, assets_of, decode
+from rillet._src.saving.model_files import INIT_SIGNATURE, DamagedModelError, ModelFolder, assets_of, read_message
 
 VARIABLE_COLLECTIONS = (
     "variables", "trainable_variables", "local_variables", "model_variables", "moving_average_variables",
@@ -34,7 +34,7 @@ def read_meta_graph(source: Any) -> Any:
         return protos.MetaGraphDef.FromString(protos.adopt(protos.MetaGraphDef, source).SerializeToString())
     path = files.as_path(source)
     try:
-        meta_graph = decode(protos.MetaGraphDef, files.read_bytes(path), path)
+        meta_graph = read_message(protos.MetaGraphDef, path)
     except NotFoundError as error:
         raise OSError(error.message) from None
     except DataLossError as error:
@@ -121,6 +121,7 @@ def add_meta_graph(
     if executing_eagerly():
         raise RuntimeError("A MetaGraph can be imported only into a graph. Use `with Graph().as_default()`.")
     graph = get_default_graph()
+    protos.allow_pickling("Any", "SaveSliceInfoDef", "SaverDef")
     mapped = {canonical(key): value for key, value in (input_map or {}).items()}
     namespace = add_nodes(graph, meta_graph.graph_def, import_scope or "", mapped)
     if folder is not None:

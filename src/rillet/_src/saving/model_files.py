@@ -31,8 +31,9 @@ class DamagedModelError(DataLossError, OSError):
     """TensorFlow raises the second of these classes for a model's main file, and the first for its checkpoint."""
 
 
-def decode(kind: Any, data: bytes, path: str) -> Any:
-    """A message in either binary or text format."""
+def read_message(kind: Any, path: str) -> Any:
+    """The message in a file of either binary or text format."""
+    data = files.read_bytes(path, limits.LONGEST_MESSAGE)
     garbage.note_read(len(data))
     for (offset, start), description in _LOOKALIKES.items():
         if data.startswith(start, offset):
@@ -82,7 +83,7 @@ class ModelFolder:
         if not self.main:
             raise OSError(f"There is no SavedModel at {path}: {_what_is_at(path)}")
         try:
-            self.meta_graphs = decode(protos.SavedModel, files.read_bytes(self.main), self.main).meta_graphs
+            self.meta_graphs = read_message(protos.SavedModel, self.main).meta_graphs
         except DataLossError as error:
             raise DamagedModelError.of(error.message) from None
         if not self.meta_graphs or not all(each.HasField("graph_def") for each in self.meta_graphs):
