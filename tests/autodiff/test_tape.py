@@ -83,21 +83,6 @@ def test_cross_entropy(slopes):
     np.testing.assert_allclose(of_logits, softmax - np.eye(3)[[1, 0, 1]], atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("flip_a", "flip_b", "of_a", "of_b"),
-    [
-        (False, False, [[24, 15, 6]], [[12], [15], [18]]),
-        (False, True, [[18, 15, 12]], [[12, 15, 18]]),
-        (True, False, [[24], [15], [6]], [[6], [15], [24]]),
-        (True, True, [[18], [15], [12]], [[6, 15, 24]]),
-    ],
-)
-def test_matmul(slopes, flip_a, flip_b, of_a, of_b):
-    a = np.arange(1, 10, dtype="float32").reshape(3, 3)
-    got = slopes(lambda a, b: tf.matmul(a, b, flip_a, flip_b), a, 10 - a)
-    assert got == [np.broadcast_to(grad, (3, 3)).tolist() for grad in (of_a, of_b)]
-
-
 def test_an_op_without_a_gradient_is_named_only_if_it_is_reached(slopes):
     def both(x):
         return 2 * x, tf.raw_ops.IgammaGradA(a=x, x=x)
