@@ -7,6 +7,7 @@ Each line gives the resident memory, the memory maps and the open files after ea
 
 import argparse
 import os
+import runpy
 import tempfile
 from pathlib import Path
 
@@ -14,24 +15,8 @@ import numpy as np
 
 import rillet as tf
 
-ROWS = [tf.TensorSpec([None, 16])]
 INPUTS = [np.random.default_rng(rows).normal(size=(rows, 16)).astype("float32") for rows in range(1, 40)]
-
-
-class Model(tf.Module):
-    def __init__(self, megabytes=0):
-        self.w = tf.Variable(tf.eye(16))
-        self.ballast = tf.Variable(tf.ones([megabytes << 18]))
-        self.table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["0"], [2.0]), 0.5)
-
-    @tf.function(input_signature=ROWS)
-    def dense(self, x):
-        return tf.tanh(x @ self.w)
-
-    @tf.function(input_signature=ROWS)
-    def staged(self, x):
-        kept = tf.boolean_mask(self.dense(x), x[:, 0] > -1)
-        return kept * self.table.lookup(tf.strings.as_string(tf.argmax(kept, 1)))[:, None]
+Model = runpy.run_path(str(Path(__file__).parents[1] / "tests/served_model.py"))["Model"]
 
 
 def usage():
@@ -55,8 +40,10 @@ def main():
     parser.add_argument("--cycles", type=int, default=500)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
-        tf.saved_model.save(Model(), small)
-        tf.saved_model.save(Model(64), large)
+        model = Model()
+        tf.saved_model.save(model, small)
+        model.ballast = tf.Variable(tf.ones([16 << 20]))
+        tf.saved_model.save(model, large)
         model = tf.saved_model.load(small)
         watch("calls of one stage", args.calls, model.dense)
         watch("calls with host ops", args.calls // 5, model.staged)

@@ -1,4 +1,5 @@
 import pytest
+from served_model import KINDS, Model, answers
 
 import rillet as tf
 
@@ -24,3 +25,16 @@ def endless():
 
     loop(tf.constant(-1.0))
     return loop
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    """The folder of a SavedModel."""
+    path, model = tmp_path_factory.mktemp("model"), Model()
+    tf.saved_model.save(model, path, {kind: getattr(model, kind) for kind in KINDS})
+    return path
+
+
+@pytest.fixture(scope="module")
+def served_answers(served):
+    return answers(tf.saved_model.load(served))

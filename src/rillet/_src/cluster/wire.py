@@ -16,6 +16,7 @@ from rillet._src.core.cell import Cell
 from rillet._src.core.errors import NotFoundError, invalid
 from rillet._src.core.op import Op
 from rillet._src.core.specs import Array, Spec
+from rillet._src.graph import safety
 from rillet._src.graph.function import FuncGraph, Function
 from rillet._src.graph.nodes import Operation
 from rillet._src.ops import catalog
@@ -75,6 +76,8 @@ def _pickler() -> Any:
 
     class Pickler(base):
         def reducer_override(self, item: Any) -> Any:
+            if isinstance(item, safety.Scoped):  # It stays confined, but finds the resources of the other task.
+                return safety.admit, (item.name, None)
             if isinstance(item, Op):
                 return _op, (item.function.__module__, item.name)
             if isinstance(item, Function):

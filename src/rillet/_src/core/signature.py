@@ -54,6 +54,9 @@ class Attrs(dict[str, Any]):
     runners: dict[Any, Any]  # Eager calls that have been checked, by input shapes.
     value_inputs: tuple[int, ...]  # The inputs whose values that check reads.
 
+    def __getstate__(self) -> Any:
+        return None, {**{name: getattr(self, name) for name in self.__slots__}, "runners": {}}
+
 
 class Signature:
     def __init__(

@@ -197,6 +197,9 @@ class EagerTensor(Tensor):
         return format(self.array.item() if format_spec and self.array.ndim == 0 else self.numpy(), format_spec)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        variable = self._variable() if hasattr(self, "_variable") else None
+        if variable is not None:  # Tapes know a variable by its handle, so its copy must have only one.
+            return getattr, (variable, "_handle")
         return EagerTensor, (self.array, self.dtype)
 
     def __str__(self) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from rillet._src.core import dtypes, nest
-from rillet._src.core.context import current, execute, using
+from rillet._src.core.context import current, execute, runtime, using
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.lifting import Trace, init_scope
 from rillet._src.core.op import Op
@@ -105,6 +105,11 @@ class Function:
         op, attrs = self.call_op()
         return execute(op, inputs, attrs)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """All that is derived can be made again, except for what a custom gradient's function has noted there."""
+        kept = {key: self.derived[key] for key in ("gradients", "held") if key in self.derived}
+        return {**vars(self), "derived": kept}
+
     def __repr__(self) -> str:
         return f"<Function {self.name}>"
 
@@ -176,6 +181,13 @@ class FuncGraph(Graph, Trace):
         self.captured, self.outer_values, self._lifted = {}, {}, {}
         self.inputs, self.outputs = [*inputs, *(inner for _, inner in captures)], own_outputs
         return Function(self.name, self, self.inputs, own_outputs, effects, [outer for outer, _ in captures])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "outer": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.outer, self.captured = runtime(), {id(pair[0]): pair for pair in self.captured.values()}
 
 
 def order_effects(nodes: Sequence[Operation]) -> list[Operation]:

@@ -20,8 +20,10 @@ from rillet._src.graph.devices import merge_devices, name_of
 from rillet._src.graph.inference import infer
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.ops import basic
+from rillet._src.ops.callbacks import Token
 
 _NAME = re.compile(r"[A-Za-z0-9.][\w.\\/>-]*", re.ASCII)
+_BLOCKS = "_prefix", "_container", "_control_inputs", "_devices", "_colocated", "_gradient_names"
 
 
 class Graph(Context):
@@ -326,6 +328,19 @@ class Graph(Context):
     def clear_collection(self, name: Any) -> None:
         self.check_not_finalized()
         self._collections.pop(name, None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is outside of the `with` blocks in force."""
+        states = [dict(vars(node)) for node in self.nodes]
+        for state in states:
+            if isinstance(state.get("attrs", {}).get("token"), Token):
+                raise TypeError(f"The graph cannot be copied or pickled: its node {state['name']!r} calls Python.")
+        return {**{name: value for name, value in vars(self).items() if name not in _BLOCKS}, "_states": states}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for node, own in zip(state["nodes"], state.pop("_states")):
+            vars(node).update(own)
+        vars(self).update(state)
 
 
 def _element(obj: Any) -> Any:

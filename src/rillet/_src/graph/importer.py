@@ -75,6 +75,10 @@ class Library:
         self._functions: dict[str, ImportedFunction] = {}
         self._reading: set[tuple[int, str]] = set()
 
+    def __getstate__(self) -> dict[str, Any]:
+        protos.allow_pickling("FunctionDef", "NodeDef")
+        return {**vars(self), "_reading": set()}
+
     def __contains__(self, name: str) -> bool:
         return name in self.definitions
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextvars import ContextVar
+from typing import Any
 
 from rillet._src.core.context import Context, using
 from rillet._src.core.op import Op
@@ -46,6 +47,11 @@ class _DerivedSpec(Spec):
     def value(self) -> Array | None:
         values = self.evaluation.values
         return None if values is None else values[self.position]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the specs that lead to it, of which there may be too many for the stack."""
+        value = self.value()
+        return (Spec, (self.dtype, self.dims, self.contents)) if value is None else (ArraySpec, (self.dtype, value))
 
 
 class _Inference(Context):

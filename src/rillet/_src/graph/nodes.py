@@ -76,6 +76,10 @@ class SymbolicTensor(SpecTensor):
         """The value, computed in `session` or the default one."""
         return _run(self, feed_dict, session)
 
+    def __getstate__(self) -> Any:
+        own = {name: value for name, value in vars(self).items() if name != "_variable"}
+        return own, {name: getattr(self, name) for name in ("op", "value_index", "dtype", "_spec")}
+
     def __repr__(self) -> str:
         return f"<tf.Tensor {self.name!r} shape={self.shape} dtype={self.dtype.name}>"
 
@@ -161,6 +165,13 @@ class Operation:
     def run(self, feed_dict: Any = None, session: Any = None) -> None:
         """Runs this node in `session` or the default one."""
         _run(self, feed_dict, session)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The graph's copy fills in the rest, since following the edges of a long graph would overflow the stack."""
+        return {"graph": self.graph}
+
+    def __copy__(self) -> Operation:
+        return self
 
     def __repr__(self) -> str:
         return f"<tf.Operation {self.name!r} type={self.type}>"

@@ -29,7 +29,7 @@ _FAMILIES = frozenset([
 ])  # fmt: skip
 
 
-class _Scoped(Op):
+class Scoped(Op):
     """A kernel that runs within `scope`. It has the name of the op that it stands for, and is not registered."""
 
     def __init__(self, op: Op, scope: Callable[[], AbstractContextManager[None]]) -> None:
@@ -38,6 +38,11 @@ class _Scoped(Op):
                 return op.function(*inputs, **attributes)
 
         vars(self).update(vars(op), signature=op.signature, function=run, composite=False, _bindings={})
+        self._made_from = op, scope
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By its name alone, a copy would be the op without its bounds."""
+        return Scoped, self._made_from
 
 
 def is_allowed(op: Op) -> bool:
@@ -54,14 +59,14 @@ def admit(name: str, resources: Resources | None) -> Op | None:
     """The op that a file's nodes of this type run. Those that find a resource by its name look in `resources`."""
     op = catalog.find(name)
     if op is not None and not is_allowed(op):
-        return _Scoped(op, _refuse)
+        return Scoped(op, _refuse)
     if op is None or not op.stateful:
         return op
     signature = op.signature
     names_resource = "shared_name" in signature.kinds or any(x.is_ref and x.dtype for x in signature.inputs)
     if resources is not None and names_resource and not op.composite:
-        op = _Scoped(op, resources.in_use)
-    return _Scoped(op, access.confined) if name in FILE_OPS else op
+        op = Scoped(op, resources.in_use)
+    return Scoped(op, access.confined) if name in FILE_OPS else op
 
 
 def grant(fed: Sequence[Tensor], own_paths: Sequence[str] = ()) -> None:
@@ -72,7 +77,7 @@ def grant(fed: Sequence[Tensor], own_paths: Sequence[str] = ()) -> None:
 def confine(function: Function, own_paths: Sequence[str]) -> Function:
     """If `function` touches files: the same function, with leave to use its arguments and to read `own_paths`."""
     nodes = nested_nodes(unchecked_nodes(function))
-    if not any(isinstance(node.definition, _Scoped) and node.definition.name in FILE_OPS for node in nodes):
+    if not any(isinstance(node.definition, Scoped) and node.definition.name in FILE_OPS for node in nodes):
         return function
     graph = FuncGraph(function.name)
     inputs = [graph.placeholder(plain_spec(tensor), tensor.op.name) for tensor in function.inputs]

@@ -34,6 +34,9 @@ class Unsupported(Op):
         self._bindings = {}
         self.declared: dict[int, DType] = {}  # The outputs' dtypes, as their users state them.
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Unsupported, (self.type, self.node_name, self.reason), {"declared": self.declared}
+
 
 def _error(stand_ins: list[Unsupported]) -> OpError:
     missing = {op.name: op.node_name for op in reversed(stand_ins) if op.reason is None}

@@ -453,13 +453,19 @@ class Variable(Operand, Trackable, metaclass=Creatable):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._is_of_graph:
+            return object.__new__, (type(self),), vars(self)
         own = ("_handle", "_cell", "_read_attrs", "_serial")
         state = {key: value for key, value in vars(self).items() if key not in own}
-        if isinstance(self._handle, EagerTensor) and self._cell is None:
+        if self._cell is None:
             raise TypeError(f"A variable on {self.device} cannot be copied or pickled.")
         if executor := current.get().context.executor:
             executor.wait()
         return type(self).of_cell, (self._cell, self._trainable), state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._handle._variable = weakref.ref(self)
 
     def __repr__(self) -> str:
         text = f"<tf.Variable {self.name!r} shape={self._shape} dtype={self._dtype.name}"

@@ -256,7 +256,8 @@ class ConcreteFunction(QuickCallable):
         return "\n".join("\n  ".join([f"{title}:", *(lines or ["None"])]) for title, lines in sections.items())
 
     def __getstate__(self) -> dict[str, Any]:
-        raise TypeError(f"{self!r} cannot be copied or pickled. Use the `tf.function` or the model that it comes from.")
+        remade = "_executable", "_nested", "_packing"
+        return {name: value for name, value in super().__getstate__().items() if name not in remade}
 
     def __str__(self) -> str:
         return f"ConcreteFunction {self.pretty_printed_signature()}"

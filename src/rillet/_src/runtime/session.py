@@ -166,6 +166,12 @@ class Session:
         self._refusal, self._calls, self._programs = refusal, {}, {}
         _open_sessions.discard(self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has its own graph, variables and tables, and is nobody's default."""
+        if self._refusal:
+            raise self._refusal()
+        return Session, ("", self.graph), {"resources": self.resources}
+
     @staticmethod
     def reset(target: str, containers: Sequence[str] | None = None, config: Any = None) -> None:
         """Releases these containers, or the default one, in every open session, and closes those sessions."""

@@ -55,6 +55,9 @@ class Constant:
     def __hash__(self) -> int:
         return self._hash
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constant, (set(self.value) if self._type is set else self.value,)
+
 
 def type_of(leaf: Any) -> TypeSpec | Constant:
     if isinstance(leaf, TypeSpec):

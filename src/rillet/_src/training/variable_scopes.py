@@ -109,6 +109,10 @@ class _Place(threading.local):
         self.opened: Counter[str] = Counter()
         self.store: dict[str, Any] | None = None  # That of the template being called eagerly.
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A graph's copy is in no scope."""
+        return _Place, ()
+
 
 def _state() -> tuple[_Place, dict[str, Any]]:
     attributes = vars(home_graph())
