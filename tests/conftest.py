@@ -10,6 +10,9 @@ import rillet
 from rillet._src.core import context
 from rillet._src.core import settings as configuration
 
+# Child processes import this rillet too, from any folder.
+_source = str(Path(rillet.__file__).parents[1])
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_source, os.getenv("PYTHONPATH")]))
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 if "RILLET_CACHE" not in os.environ:

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import strategy_programs
@@ -14,7 +13,7 @@ import rillet as tf
 
 @pytest.fixture(scope="module")
 def runs():
-    environment = os.environ | {"PYTHONPATH": str(Path(tf.__file__).parents[1]), "KERAS_BACKEND": "tensorflow"}
+    environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
     processes = [
         subprocess.Popen([sys.executable, strategy_programs.__file__, name], env=environment, stdout=subprocess.PIPE)
         for name in ("rillet", "tensorflow")

@@ -2,7 +2,6 @@ import os
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import keras_programs
 import numpy as np
@@ -15,7 +14,7 @@ import rillet
 def runs(tensorflow, tmp_path_factory):
     """The folder and the results of the programs: on rillet, which needs a process of its own, and on TensorFlow."""
     mine, theirs = tmp_path_factory.mktemp("rillet"), tmp_path_factory.mktemp("tensorflow")
-    environment = os.environ | {"PYTHONPATH": str(Path(rillet.__file__).parents[1]), "KERAS_BACKEND": "tensorflow"}
+    environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
     with subprocess.Popen([sys.executable, keras_programs.__file__, mine], env=environment) as process:
         expected = keras_programs.results(tensorflow, theirs)
     assert process.returncode == 0

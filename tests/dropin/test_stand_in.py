@@ -1,9 +1,7 @@
 """Each case runs in a process of its own, since the stand-in lasts for the life of one."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,12 +10,10 @@ import rillet
 
 @pytest.fixture
 def python(tmp_path):
-    environment = os.environ | {"PYTHONPATH": str(Path(rillet.__file__).parents[1])}
-
     def run(source, *arguments, status=0):
         (tmp_path / "program.py").write_text(source)
         command = [sys.executable, *arguments]
-        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == status, done.stderr
         return done.stdout
 

@@ -1,7 +1,6 @@
 """The public names, beside TensorFlow's."""
 
 import inspect
-import os
 import runpy
 import subprocess
 import sys
@@ -86,14 +85,13 @@ def test_signatures_are_tensorflows(tensorflow):
 
 def test_the_page_of_names_is_current():
     """In a new process, since other tests change what TensorFlow's modules hold."""
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "src")}
-    done = subprocess.run([sys.executable, ROOT / "scripts/api_coverage.py", "--check"], env=environment)
+    done = subprocess.run([sys.executable, ROOT / "scripts/api_coverage.py", "--check"])
     assert done.returncode == 0, "Run `python scripts/api_coverage.py`."
 
 
 def test_docstring_examples_agree():
     command = [sys.executable, ROOT / "scripts" / "check_docstrings.py"]
-    result = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT / "src")}, capture_output=True, text=True)
+    result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr[-2000:]
 
 

@@ -1,13 +1,10 @@
 """Other people's programs from bug reports, each of which asserts the right value, with rillet as `tensorflow`."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-
-import rillet
 
 NAMES = sorted(path.stem for path in Path(__file__).parents[3].glob("shared/cases/*.py"))
 ALIASED = "import runpy, sys, rillet; sys.modules['tensorflow'] = rillet; runpy.run_path(sys.argv[1], None, '__main__')"
@@ -15,7 +12,6 @@ ALIASED = "import runpy, sys, rillet; sys.modules['tensorflow'] = rillet; runpy.
 
 @pytest.mark.parametrize("name", NAMES)
 def test_case(name, shared):
-    environment = {**os.environ, "PYTHONPATH": str(Path(rillet.__file__).parents[1])}
     command = [sys.executable, "-c", ALIASED, shared / "cases" / f"{name}.py"]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stderr

@@ -1,6 +1,5 @@
 """The Python in each page of the docs runs, as one script in an empty folder, and every link leads somewhere."""
 
-import os
 import re
 import subprocess
 import sys
@@ -17,10 +16,7 @@ def code(page):
 
 
 def run(script, folder):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "src")}
-    done = subprocess.run(
-        [sys.executable, script], cwd=folder, env=environment, capture_output=True, text=True, timeout=600
-    )
+    done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
 

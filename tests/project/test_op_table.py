@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,5 +7,5 @@ ROOT = Path(__file__).parents[2]
 
 def test_the_page_of_ops_is_current():
     command = [sys.executable, ROOT / "scripts" / "op_table.py", "--check"]
-    result = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT / "src")}, capture_output=True, text=True)
+    result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

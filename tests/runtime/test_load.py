@@ -51,7 +51,7 @@ print(*set(ThreadPoolExecutor(4).map(work, range(4))))
 
 
 def test_racing_processes_and_threads_start_from_one_cache(served, tmp_path):
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "RILLET_CACHE": str(tmp_path)}
+    environment = {**os.environ, "RILLET_CACHE": str(tmp_path)}
 
     def start():
         return subprocess.Popen([sys.executable, "-c", COLD_START, served], env=environment, stdout=subprocess.PIPE)
