@@ -60,28 +60,6 @@ def test_convolution(seed):
 
 
 @pytest.mark.parametrize("known", [False, True])
-@pytest.mark.parametrize("shape", [(1, 31, 40, 32), (5, 12, 13, 130), (2, 8, 9, 10, 32)])
-def test_three_by_three_convolution(shape, known):
-    w = floats(*[3] * (len(shape) - 2), shape[-1], 96 if shape[-1] > 100 else 40)
-    assert_agree(with_gradients(lambda x: tf.nn.convolution(x, w, padding="SAME")), floats(*shape), known=known)
-
-
-def test_an_outlier_or_infinity_reaches_only_its_own_windows():
-    x, w = floats(1, 20, 20, 32), floats(3, 3, 32, 32, low=0.5)
-
-    def function(x):
-        return tf.nn.conv2d(x, w, 1, "SAME")
-
-    plain, outside = compiled(function, x), np.ones((20, 20), bool)
-    outside[6:9, 8:11] = False
-    for value in 1e30, np.inf:
-        x[0, 7, 9, 3] = value
-        result = compiled(function, x)
-        np.testing.assert_allclose(result[0, outside], plain[0, outside], atol=1e-4)
-        np.testing.assert_allclose(result[0, ~outside], on_numpy(function, x)[0, ~outside], rtol=1e-5)
-
-
-@pytest.mark.parametrize("known", [False, True])
 @pytest.mark.parametrize("batch", [3, 37])
 def test_layers_that_run_a_block_of_rows_at_a_time(batch, known):
     expand, depthwise, project = floats(1, 1, 8, 48), floats(3, 3, 48, 1), floats(1, 1, 48, 10)

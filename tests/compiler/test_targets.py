@@ -26,8 +26,9 @@ from rillet._src.runtime import stages
 
 @pytest.mark.skipif(not target.host().has("avx512vl"), reason="the other tests already use this processor's only width")
 def test_avx2():
-    files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in ("fusion", "contractions", "functions")]
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "not three_by_three", *files]
+    names = "fusion", "contractions", "winograd", "functions"
+    files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in names]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
     done = subprocess.run(
         command, env={**os.environ, "RILLET_CPU": "avx2", "PROGRAMS": "6"}, capture_output=True, text=True
     )
@@ -72,6 +73,8 @@ def as_executable(image, sizes, arrays, folder):
     for number, args in (64, f"i64 1, ptr {output}, i64 {length}"), (93, "i64 0, ptr null, i64 0"):
         lines.append(f"call void @syscall({args}, i64 {number})")
     start = "\n".join([*data, *(f"declare void @{name}()" for name in [*image.objects, "interpret", "syscall"])])
+    start += "\n@heap = global [4194304 x i8] zeroinitializer\ndefine ptr @malloc(i64 %size) {\nret ptr @heap\n}"
+    start += "\ndefine void @free(ptr %memory) {\nret void\n}"
     start += "\ndefine void @_start() {\n" + "\n".join(lines) + "\nunreachable\n}"
     objects = [
         *image.objects.values(),

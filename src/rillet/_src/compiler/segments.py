@@ -45,7 +45,6 @@ class Segment:
     instructions: list[Instruction]
     results: list[int]
     registers: int  # All below this number are taken.
-    exact: bool = False  # It must take no shortcut that fails on infinity.
 
 
 @dataclass
@@ -108,5 +107,4 @@ class Stage:
     constants: Registers
     instructions: list[Instruction]  # A native stage runs these only to explain a failure.
     rest: Segment
-    has_shortcuts: bool = False
     program: Any = None  # For a native stage, its `Program`, until a back end replaces that with machine code.

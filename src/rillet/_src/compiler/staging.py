@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from rillet._src.compiler.formulas import Formulas
 from rillet._src.compiler.kernels import Buffer, Region
-from rillet._src.compiler.lowering.winograd import shortcuts
 from rillet._src.compiler.scheduling import schedule
 from rillet._src.compiler.segments import ENTROPY, Input, Instruction, Segment, Stage
 from rillet._src.compiler.slots import Call, Slot, When
@@ -39,12 +38,7 @@ def next_stage(segment: Segment, registers: Mapping[int, Array], native_dtypes: 
     while True:
         # Sizes that turn out to be fixed, as by the weights, become constants in a second walk.
         specialiser = Specialiser(segment, registers, native_dtypes, equalities)
-        taken: list[str] = []
-        token = shortcuts.set(None if segment.exact else taken)
-        try:
-            results = specialiser.run()
-        finally:
-            shortcuts.reset(token)
+        results = specialiser.run()
         if not specialiser.assumptions.equalities:
             break
         equalities |= specialiser.assumptions.equalities
@@ -76,7 +70,7 @@ def next_stage(segment: Segment, registers: Mapping[int, Array], native_dtypes: 
         s.register: s.known for call in now for s in call.inputs if s.when is When.CONSTANT and s.known is not None
     }
     specialiser.requirements.conditions = Formulas([], specialiser.assumptions.conditions)
-    stage = Stage(specialiser.requirements, constants, _instructions(now), rest, bool(taken))
+    stage = Stage(specialiser.requirements, constants, _instructions(now), rest)
     if now and not is_early:
         stage.program = _program(specialiser, [slot for slot in passed if slot.when is When.NATIVE])
     return stage

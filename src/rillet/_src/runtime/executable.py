@@ -72,8 +72,6 @@ class _Step:
             try:
                 outputs = call(*[registers[register] for register in self.binding.inputs])
             except FailedError:
-                if stage.has_shortcuts:
-                    raise
                 # The reference kernels raise the exact error, after the effects that come before it.
                 call = None
             else:
@@ -143,12 +141,6 @@ class _Runner:
                 return step
             except StaleError:
                 self.plans = {}
-            except FailedError:
-                return self.without_shortcuts.run(registers)
-
-    @cached_property
-    def without_shortcuts(self) -> _Runner:
-        return _Runner(self.variants.exact)
 
 
 class Executable:

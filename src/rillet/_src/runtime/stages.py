@@ -6,7 +6,6 @@ import hashlib
 import itertools
 import weakref
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from rillet._src.backends.cpu import target
 from rillet._src.compiler import cache
@@ -14,7 +13,7 @@ from rillet._src.compiler.fingerprints import Fingerprint
 from rillet._src.compiler.segments import Input, Instruction, Segment, Stage
 from rillet._src.core import monitoring
 from rillet._src.core.errors import InternalError, invalid
-from rillet._src.core.sharing import Lock, cached_property
+from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array
 from rillet._src.graph.function import Function
 from rillet._src.graph.support import require_supported
@@ -37,10 +36,6 @@ class Variants:
         self.segment, self.key, self.fingerprint = segment, key, fingerprint
         self.stages: list[tuple[Stage, Variants]] = []
         self._files = 0  # How many on disk have been read or written.
-
-    @cached_property
-    def exact(self) -> Variants:
-        return Variants(replace(self.segment, exact=True), self.key and f"{self.key}-exact", self.fingerprint)
 
     def find(self, registers: Mapping[int, Array]) -> tuple[Stage, Variants, dict[str, int]]:
         """A stage, what follows it, and its symbols' values."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from rillet._src.backends.cpu import machine
+from rillet._src.backends.cpu.loops import THREADS_SIZE
 from rillet._src.backends.cpu.tiling import Tiling
 from rillet._src.compiler import memory
 from rillet._src.compiler.kernels import Buffer, Control, Expr, Kernel, Loop, Region, Step, load
@@ -25,14 +26,11 @@ from rillet._src.compiler.symbols import (
     expanded,
     is_nonnegative,
     opaque,
-    size_symbol,
     terms_of,
     text_of,
 )  # fmt: skip
 from rillet._src.core import dtypes
 from rillet._src.core.specs import ceil_div, larger, product, smaller
-
-THREADS_SIZE = _threads = size_symbol("threads", 2, smallest=1)  # Every layout defines it.
 
 _BLOCK_BYTES = 192 * 1024
 _FEWEST_ROWS = 4
@@ -129,7 +127,7 @@ class _Run:
         if not kernel.loops or isinstance(kernel, Chain) or kernel.loops[0].index in kernel.ordered:
             return False
         row, tiling = kernel.loops[0], self.tilings.get(kernel)
-        if tiling and tiling.column_loop == row and (tiling.packed or not tiling.dot):
+        if tiling and not tiling.can_split(row):
             return False
         expressions = kernel.expressions()
         return all(coefficient(x.detail, row.index) is not None for x in expressions if x.op == "load") and not any(
@@ -169,8 +167,10 @@ class _Run:
                 kernel.reduction.operands[1],
                 [Loop(kernel.loops[0].index, _per_row(kernel, rows)), *kernel.loops[1:]],
             )
-            uses = product([loop.extent for loop in loops if coefficient(weights.detail, loop.index) == 0])
-            if coefficient(weights.detail, loops[0].index) == 0 and estimate(uses) < _MANY_USES:
+            columns = self.tilings[kernel].column_loop
+            uses = product([x.extent for x in loops if coefficient(weights.detail, x.index) == 0 and x != columns])
+            uses = estimate(uses) // max(self.tilings[kernel].outputs // 4, 1)
+            if coefficient(weights.detail, loops[0].index) == 0 and uses < _MANY_USES:
                 total += estimate(weights.buffer.count) * weights.dtype.size
         return total
 
@@ -257,8 +257,8 @@ class _Chainer:
             tiling, per_row = self.tilings.get(kernel), _per_row(kernel, run.rows)
             if tiling and tiling.row_loop == kernel.loops[0] and type(per_row) is int and per_row < 2 * tiling.rows:
                 unit = max(unit, tiling.rows // math.gcd(tiling.rows, per_row))
-        rounds = ceil_div(run.rows, larger(_BLOCK_BYTES // row_bytes, 2 * unit if unit > 1 else 1) * _threads)
-        size = larger(ceil_div(run.rows, opaque(rounds) * _threads), machine.PARALLEL_COST // (row_cost + 1))
+        rounds = ceil_div(run.rows, larger(_BLOCK_BYTES // row_bytes, 2 * unit if unit > 1 else 1) * THREADS_SIZE)
+        size = larger(ceil_div(run.rows, opaque(rounds) * THREADS_SIZE), machine.PARALLEL_COST // (row_cost + 1))
         are_many = smaller(opaque(rounds) // 4, 1)  # With few rounds, balance matters more than whole tiles.
         return opaque(smaller(size + are_many * (-size % unit), run.rows))
 
@@ -278,7 +278,7 @@ class _Chainer:
             for size in alternatives:
                 length = larger(length, size)
             length = opaque(ceil_div(length, 128) * 128 + 64)
-            scratch = Buffer(dtypes.uint8, length * _threads, self.region)
+            scratch = Buffer(dtypes.uint8, length * THREADS_SIZE, self.region)
             chain.windows |= {buffer: Window(scratch, 0, length) for buffer, chosen in bins.items() if chosen == number}
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from rillet._src.backends.cpu import machine, tiling
-from rillet._src.backends.cpu.chains import THREADS_SIZE, Chain, form_chains
+from rillet._src.backends.cpu import machine, tiling, winograd_tiling
+from rillet._src.backends.cpu.chains import Chain, form_chains
 from rillet._src.backends.cpu.images import Image, Place, Result, Routine
+from rillet._src.backends.cpu.loops import THREADS_SIZE
 from rillet._src.backends.cpu.objects import Objects
 from rillet._src.backends.cpu.target import Target
 from rillet._src.backends.cpu.timeline import Label
@@ -15,7 +16,8 @@ from rillet._src.compiler.formulas import Formulas
 from rillet._src.compiler.kernels import Buffer, Control, Kernel, Loop, Region, Step
 from rillet._src.compiler.staging import Program
 from rillet._src.compiler.symbols import Integer, text_of
-from rillet._src.core.specs import smaller
+from rillet._src.core.cell import CACHE_LINE
+from rillet._src.core.specs import ceil_div, smaller
 
 _FIXED = ("constant", "bound", "weight", "prepared")
 _ORDER = (*_FIXED, "input", "state", "output")
@@ -29,8 +31,12 @@ def _tile(region: Region, target: Target, tilings: dict[Kernel, tiling.Tiling]) 
             for inner in step.regions:
                 _tile(inner, target, tilings)
         elif step.reduction and len(step.reduction.operands) == 2:
-            tilings[step], packing = tiling.choose(step, target, region)
-            for home, kernel in packing:
+            home = tiling.home_of_packing(step, region)
+            choice = step, target, home, home is not region
+            tilings[step], packing = winograd_tiling.choose(*choice) or tiling.choose(*choice)
+            for kernel in packing:
+                kernel.nodes = step.nodes[:1]
+                kernel.merge_loops()
                 home.steps.append(kernel)
         region.steps.append(step)
 
@@ -75,7 +81,7 @@ class _Table:
         self.bin_sizes = [sorted({self.formula(size) for size in alternatives}) for alternatives in sizes]
         self.words = [0] * machine.HEADER
         self.sizes: list[tuple[int, int]] = []  # Words that take a formula's value.
-        self.offsets: list[tuple[int, int]] = []  # Words to which a bin's offset is added.
+        self.offsets: list[tuple[int, int]] = []  # Words to which the offset of a bin's middle is added.
         self.kernels: list[tuple[int, str]] = []
         self.labels: dict[int, Label] = {}
         self.has_loop = False
@@ -93,9 +99,11 @@ class _Table:
 
     def _pointer(self, buffer: Buffer, offset: Integer) -> None:
         self.words.append(self.slots.get(buffer, 0))
+        offset *= buffer.dtype.size
         if buffer in self.bins:
             self.offsets.append((len(self.words), self.bins[buffer]))
-        self._size(offset * buffer.dtype.size)
+            offset -= ceil_div(buffer.count * buffer.dtype.size, CACHE_LINE) // 2 * CACHE_LINE
+        self._size(offset)
 
     def _add(self, steps: list[Step]) -> None:
         words = self.words
@@ -190,7 +198,7 @@ def _describe(kernel: Kernel, tilings: dict[Kernel, tiling.Tiling]) -> str:
         kind = {"load": "copy", "constant": "fill"}.get(kernel.stores[0].value.op, "map")
         return f"{kind} {extents(kernel.loops)}"
     what = f"{extents(kernel.loops)} over {extents(kernel.reduction.loops)}"
-    return f"{'dot ' * tiles.dot}product {what} in {tiles.rows}x{tiles.columns} tiles" if tiles else f"reduce {what}"
+    return f"{tiles.method}product {what} in {tiles.rows}x{tiles.columns} tiles" if tiles else f"reduce {what}"
 
 
 def _are_not_empty(kernel: Kernel) -> Any:

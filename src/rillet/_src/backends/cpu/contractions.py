@@ -211,7 +211,7 @@ class _Contraction:
     def _keep(self, sums: Sequence[Val], add: bool) -> None:
         b, lanes = self.e.b, self.tiling.lanes
         if self.tiling.dot:
-            sums = [_sum_each(sums[start : start + lanes]) for start in range(0, len(sums), lanes)]
+            sums = [sum_each(sums[start : start + lanes]) for start in range(0, len(sums), lanes)]
         for number, vector in enumerate(sums):
             address = b.address(self.tile, self.kind, number * lanes)
             b.store(address, b.load(address, self.kind, lanes) + vector if add else vector)
@@ -295,7 +295,7 @@ class _Contraction:
         return lambda start, stop, sums: vectors(e, self.summed[-1], t.lanes, start, stop, products, sums, peel=True)
 
 
-def _sum_each(sums: Sequence[Val]) -> Val:
+def sum_each(sums: Sequence[Val]) -> Val:
     """One vector whose lane `i` is the sum of the lanes of `sums[i]`."""
     b, lanes = sums[0].builder, sums[0].lanes
     for _ in range(lanes.bit_length() - 1):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from rillet._src.backends.cpu.target import Target
@@ -12,6 +13,7 @@ from rillet._src.backends.llvm.builder import Builder, Val, module
 from rillet._src.compiler.kernels import TOTAL, Buffer, Expr
 from rillet._src.compiler.symbols import Atom, Integer, atoms_in, by_varying_part, coefficient, is_nonnegative, text_of
 from rillet._src.core import dtypes
+from rillet._src.core.cell import CACHE_LINE
 
 # Up to this stride, loading the whole span and picking from it beats a gather.
 LARGEST_SHUFFLED_STRIDE = 4
@@ -124,6 +126,17 @@ class Emitter:
 
     def address(self, access: Expr) -> Val:
         return self._locate(access, {}, 0, 0)
+
+    @contextmanager
+    def scratch(self, size: int) -> Iterator[Val]:
+        """Bytes for this thread alone. `malloc` gives it the same ones each time, so they stay in its cache."""
+        b = self.b
+        memory = b.call("malloc", "ptr", b.constant(size + CACHE_LINE))
+        address = memory.to("ptrtoint", "i64")
+        with b.when(address.equals(0)):
+            b.leave(b.constant(1, "i32"))
+        yield b.address(memory, "i8", -address & CACHE_LINE - 1)
+        b.call("free", "", memory)
 
     def prefetch(self, address: Val) -> None:
         read, into_l2, data = (self.b.constant(number, "i32") for number in (0, 2, 1))

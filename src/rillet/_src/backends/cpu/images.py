@@ -74,8 +74,10 @@ class LinkedRoutine:
         # An odd number of cache lines keeps bins of like size from competing for the same cache sets.
         lengths = [(-(-max([values[n] for n in numbers]) // CACHE_LINE) | 1) * CACHE_LINE for numbers in routine.bins]
         starts = list(itertools.accumulate(lengths, initial=0))
+        # Buffers are centred in their bins. Then threads, which split each in order, keep writing the same memory.
+        middles = [start + length // CACHE_LINE // 2 * CACHE_LINE for start, length in zip(starts, lengths)]
         table[self.sizes[0]] = np.array(values, np.int64)[self.sizes[1]]
-        table[self.offsets[0]] += np.array(starts, np.int64)[self.offsets[1]]
+        table[self.offsets[0]] += np.array(middles, np.int64)[self.offsets[1]]
         costs = table[self.costs]
         table[machine.RELEASES] = routine.has_loop or costs.sum() > _RELEASES_THE_GIL
         table[machine.TUNES] = machine.PARALLEL_COST <= costs.sum() < _SURELY_PARALLEL and not timeline.active

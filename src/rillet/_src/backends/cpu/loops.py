@@ -9,8 +9,10 @@ from rillet._src.backends.cpu.emitter import Emitter, is_shuffled
 from rillet._src.backends.llvm import scalars
 from rillet._src.backends.llvm.builder import Val
 from rillet._src.compiler.kernels import Expr, Kernel, Loop, Reduction, identity_of, parts
-from rillet._src.compiler.symbols import Atom, Integer, coefficient
+from rillet._src.compiler.symbols import Atom, Integer, coefficient, size_symbol
 from rillet._src.core.specs import ceil_div, product
+
+THREADS_SIZE = size_symbol("threads", 2, smallest=1)  # Every layout defines it.
 
 _CHUNK = 1024  # Elements of the vector loop in one work item.
 _SUM_BLOCK = 128  # Terms that are added in order before their sum joins the others, in float64.
@@ -102,6 +104,13 @@ def nest(
         e.bound[loops[0].index] = loop.index
         loop.values = nest(e, loops[1:], body, loop.values)
     return loop.values
+
+
+def across_lanes(vector: Val, combine: Callable[[Val, Val], Val]) -> Val:
+    while vector.lanes > 1:
+        half = vector.lanes // 2
+        vector = combine(*(vector.builder.shuffle(vector, vector, range(at, at + half)) for at in (0, half)))
+    return vector.lane(0)
 
 
 def interleave(a: Val, b: Val, high: bool) -> Val:
@@ -284,10 +293,7 @@ class _LoopNest:
 
             [total] = nest(e, outer, blocks, [b.constant(0, "double", self.lanes)])
             total = total.to("fptrunc", start.kind)
-        while along and total.lanes > 1:
-            half = total.lanes // 2
-            total = combine(b.shuffle(total, total, range(half)), b.shuffle(total, total, range(half, 2 * half)))
-        return total.lane(0) if along else total
+        return across_lanes(total, combine) if along else total
 
 
 def emit_loops(e: Emitter, kernel: Kernel) -> Work:

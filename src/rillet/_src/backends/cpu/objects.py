@@ -11,6 +11,8 @@ from rillet._src.backends.cpu.emitter import Emitter
 from rillet._src.backends.cpu.loops import Work, emit_loops
 from rillet._src.backends.cpu.target import Target, assemble
 from rillet._src.backends.cpu.tiling import Tiling
+from rillet._src.backends.cpu.winograd import emit_winograd
+from rillet._src.backends.cpu.winograd_tiling import Winograd
 from rillet._src.compiler.kernels import Buffer, Kernel, Loop
 from rillet._src.compiler.symbols import Integer, atoms_in, text_of
 
@@ -48,7 +50,7 @@ def _form(kernel: Kernel, tiling: Tiling | None, buffers: dict[Buffer, int]) -> 
     if kernel.reduction:
         form += kernel.reduction.combine, loops(kernel.reduction.loops), *map(numbers.get, kernel.reduction.operands)
     if tiling:
-        form += tiling.dot, tiling.rows, tiling.columns, tiling.packed, loops([tiling.row_loop, tiling.column_loop])
+        form += tiling.method, tiling.rows, tiling.columns, tiling.packed, loops([tiling.row_loop, tiling.column_loop])
     for expr in numbers:
         if expr.op in ("load", "index") and any(atom.kind == "data" for atom in atoms_in(expr.detail)):
             return None
@@ -72,7 +74,10 @@ class Objects:
             (code, theirs), own = self._by_form[form], list(buffers)
             return code._replace(parameters=[(buffer and own[theirs[buffer]], x) for buffer, x in code.parameters])
         e = Emitter(self.target)
-        work = emit_contraction(e, kernel, tiling) if tiling else emit_loops(e, kernel)
+        if isinstance(tiling, Winograd):
+            work = emit_winograd(e, kernel, tiling)
+        else:
+            work = emit_contraction(e, kernel, tiling) if tiling else emit_loops(e, kernel)
         code = Code(*_assembled(e.finish(), self.target), work, e.parameters)
         self.files[code.name], self._by_form[form] = code.object, (code, buffers)
         return code

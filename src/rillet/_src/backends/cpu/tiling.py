@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from rillet._src.backends.cpu.emitter import is_shuffled
@@ -33,6 +34,19 @@ class Tiling:
     @property
     def vectors(self) -> int:
         return self.columns // self.lanes
+
+    @property
+    def outputs(self) -> int:
+        """In each row of a tile."""
+        return 1
+
+    @property
+    def method(self) -> str:
+        return "dot " * self.dot
+
+    def can_split(self, loop: Loop) -> bool:
+        """Whether the kernel gives the same bits if it is run on any part of this loop."""
+        return loop != self.column_loop or (self.dot and not self.packed)
 
     def with_loop(self, old: Loop, new: Loop | None) -> Tiling:
         """For the same kernel with one loop shortened, or gone."""
@@ -72,16 +86,23 @@ def _best_rows(rows: Integer, most: int) -> int:
     return max(range(min(most, rows), 0, -1), key=lambda size: _filled(rows, size) * size / (size + 1))
 
 
-def choose(kernel: Kernel, target: Target, region: Region) -> tuple[Tiling, list[tuple[Region, Kernel]]]:
-    """The tiling, and the kernels to run first, each in the outermost region that it can."""
+def home_of_packing(kernel: Kernel, region: Region) -> Region:
+    """The outermost region in which the second operand can be repacked."""
     assert kernel.reduction
-    a, b = kernel.reduction.operands
-    lanes = target.vector_bits // (8 * a.dtype.size)
+    b = kernel.reduction.operands[1]
     home = b.buffer.varies_in if b.buffer.varies_in in region.path else region
     if len(home.path) == 1 and not (is_constant(b.detail) and all(type(x.extent) is int for x in _used(kernel, b))):
-        home = region.path[min(1, len(region.path) - 1)]
+        return region.path[min(1, len(region.path) - 1)]
+    return home
+
+
+def choose(kernel: Kernel, target: Target, home: Region, is_free: bool) -> tuple[Tiling, list[Kernel]]:
+    """The tiling, and the kernels that repack the second operand in `home`, which `is_free` if that is seldom run."""
+    assert kernel.reduction
+    a, b = kernel.reduction.operands
+    kernel.reduction.loops = merge_loops(kernel.reduction.loops, [a.detail, b.detail])
+    lanes = target.vector_bits // (8 * a.dtype.size)
     reuse = product([typical(loop.extent) for loop in kernel.loops if loop not in _used(kernel, b)])
-    is_free = home is not region
     dot = _prefers_dot(kernel, lanes, is_free or reuse >= 4)
     column = kernel.loops[-1] if kernel.loops else None
     # Rows share the second operand, or at least do not move both.
@@ -97,7 +118,7 @@ def choose(kernel: Kernel, target: Target, region: Region) -> tuple[Tiling, list
         last = kernel.reduction.loops[-1]
         needs_packing = is_free or stride(b, last) != 1
     else:
-        tiling = _along_columns(kernel, lanes, accumulators, row, column)
+        tiling = along_columns(kernel, target, row, column, kernel.reduction.loops)
         size = product([typical(loop.extent) for loop in _used(kernel, b)]) * b.dtype.size
         is_wide = column is not None and typical(column.extent) > tiling.columns
         needs_packing = stride(b, column) != 0 and (
@@ -105,14 +126,16 @@ def choose(kernel: Kernel, target: Target, region: Region) -> tuple[Tiling, list
         )
     packing = _pack(kernel, tiling, home) if needs_packing else []
     kernel.reduction.loops = merge_loops(kernel.reduction.loops, [x.detail for x in kernel.reduction.operands])
-    return tiling, [(home, step) for step in packing]
+    return tiling, packing
 
 
-def _along_columns(kernel: Kernel, lanes: int, accumulators: int, row: Loop | None, column: Loop | None) -> Tiling:
+def along_columns(kernel: Kernel, target: Target, row: Loop | None, column: Loop | None, summed: list[Loop]) -> Tiling:
     assert kernel.reduction
+    lanes = target.vector_bits // (8 * kernel.reduction.operands[0].dtype.size)
+    accumulators = target.registers * 3 // 4
     both_vary = all(stride(access, column) != 0 for access in kernel.reduction.operands)
     wanted = ceil_div(typical(column.extent), lanes) if column else 1
-    options, depth = [], product([typical(loop.extent) for loop in kernel.reduction.loops])
+    options, depth = [], product([typical(loop.extent) for loop in summed])
     for count in range(1, min(wanted, 8 if row is None else accumulators // (12 if both_vary else 4)) + 1):
         most = (
             min(accumulators * 2 // 3 // count, 8)
@@ -147,26 +170,22 @@ def _pack(kernel: Kernel, tiling: Tiling, region: Region) -> list[Kernel]:
     if tiling.dot or column is None:
         buffer = Buffer(source.dtype, count, region)
         kernel.reduction.operands[1] = load(buffer, within)
-        steps = [Kernel(others, [Store(load(buffer, within), source)])]
-    else:
-        buffer = Buffer(source.dtype, extent(ceil_div(column.extent, width)) * width * count, region)
-        # This index is right at the start of each panel.
-        kernel.reduction.operands[1] = load(buffer, column.index.poly * count + within * width)
-        tiling.packed, step, whole = True, stride(source, column), column.extent // width
-        steps = []
-        for first, panels, lanes in (0, extent(whole), width), (whole, 1, extent(column.extent % width)):
-            panel, lane = loop_index("panel", panels), loop_index("lane", lanes)
-            at = first + (0 if panels == 1 else panel.poly)
-            loops = [*([] if panels == 1 else [Loop(panel, panels)]), *others, Loop(lane, lanes)]
-            index = source.detail + step * (at * width + lane.poly - column.index.poly)
-            if panels != 0 and lanes != 0:
-                steps.append(
-                    Kernel(
-                        loops,
-                        [Store(load(buffer, (at * count + within) * width + lane.poly), load(source.buffer, index))],
-                    )
-                )
-    for packing in steps:
-        packing.nodes = kernel.nodes[:1]
-        packing.merge_loops()
+        return [Kernel(others, [Store(load(buffer, within), source)])]
+    buffer = Buffer(source.dtype, extent(ceil_div(column.extent, width)) * width * count, region)
+    # This index is right at the start of each panel.
+    kernel.reduction.operands[1] = load(buffer, column.index.poly * count + within * width)
+    tiling.packed, steps = True, []
+    for panels, panel, lane in panels_of(column, width):
+        index = source.detail + stride(source, column) * (panel * width + lane.index.poly - column.index.poly)
+        target = load(buffer, (panel * count + within) * width + lane.index.poly)
+        steps.append(Kernel([*panels, *others, lane], [Store(target, load(source.buffer, index))]))
     return steps
+
+
+def panels_of(column: Loop, width: int) -> Iterator[tuple[list[Loop], Integer, Loop]]:
+    """For the whole panels, then the rest: any loop over them, the panel's number, and a loop over its columns."""
+    whole = column.extent // width
+    for first, panels, lanes in (0, extent(whole), width), (whole, 1, extent(column.extent % width)):
+        loops = [] if panels == 1 else [Loop(loop_index("panel", panels), panels)]
+        if panels != 0 and lanes != 0:
+            yield loops, first + sum(loop.index.poly for loop in loops), Loop(loop_index("lane", lanes), lanes)

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from rillet._src.compiler import values
-from rillet._src.compiler.lowering import winograd
 from rillet._src.compiler.lowering.registry import Operand, lowers
 from rillet._src.compiler.symbols import Index, Integer
 from rillet._src.compiler.values import Assembled, Contracted, Reduced, Value, View, is_number
-from rillet._src.core.dtypes import DType
 from rillet._src.core.specs import Shape, Spec, ceil_div, larger
 from rillet._src.ops import windows
 from rillet._src.ops.windows import Geometry
@@ -89,11 +86,6 @@ class _Convolution(NamedTuple):
     def filter_shape(self) -> list[int]:
         return [*self.geometry.window, self.depth, self.groups, self.width]
 
-    def suits_winograd(self, dtype: DType, output: Shape) -> bool:
-        geometry = self.geometry
-        is_plain = {*geometry.strides, *geometry.dilations, self.groups} == {1} and set(geometry.window) == {3}
-        return is_plain and dtype.is_floating and winograd.pays(output, geometry.batch, self.depth, self.width)
-
     def padded_input(self, input: Operand) -> Value:
         geometry = self.geometry
         return spatially_padded(channels_last(input.native, geometry), geometry.before, geometry.after)
@@ -103,19 +95,9 @@ class _Convolution(NamedTuple):
         return value if value.is_empty else values.reshaped(value, self.filter_shape)
 
 
-def _by_winograd(x: Value, before: Shape, after: Shape, weights: Value, output: Shape) -> Value:
-    return winograd.convolve(
-        lambda extra: spatially_padded(x, before, list(map(operator.add, after, extra))), weights, output
-    )
-
-
 def _forward(depthwise: bool, out: Spec, input: Operand, filter: Operand, **attrs: Any) -> Value:
     conv = _Convolution.of(input.spec.shape, filter.spec.shape, depthwise, attrs)
     geometry = conv.geometry
-
-    if conv.suits_winograd(out.dtype, geometry.output) and not input.native.is_empty:
-        x, weights = channels_last(input.native, geometry), values.widened(filter.native)
-        return as_output(_by_winograd(x, geometry.before, geometry.after, weights, geometry.output), geometry, out)
 
     def indices(index: Index, summed: Index) -> tuple[Index, Index]:
         (n, *outputs, group, o), (*taps, i) = index, summed
@@ -185,14 +167,6 @@ def _input_gradient(depthwise: bool, out: Spec, sizes: Operand, filter: Operand,
     """One convolution for each phase of the strides, so that nothing is multiplied by zeros between the outputs."""
     conv = _Convolution.of(out.shape, filter.spec.shape, depthwise, attrs)
     geometry, weights = conv.geometry, conv.weights(filter)
-    if conv.suits_winograd(out.dtype, geometry.input) and max(geometry.before + geometry.after) <= 2:
-        taps = values.widened(filter.native)
-        flipped = View(
-            taps, [*geometry.window, conv.width, conv.depth], lambda i: [*(2 - t for t in i[:-2]), i[-1], i[-2]]
-        )
-        paddings = [[2 - amount for amount in side] for side in (geometry.before, geometry.after)]
-        result = _by_winograd(channels_last(grad.native, geometry), paddings[0], paddings[1], flipped, geometry.input)
-        return as_output(result, geometry, out)
     # Where the padding depends on the size, so would the phases. Then the padding is computed too, and cut off.
     cuts = [0 if type(before) is int else before for before in geometry.before]
     spans = [size + cut for size, cut in zip(geometry.input, cuts)]

@@ -22,7 +22,8 @@ _COMBINERS = {
     "All": "LogicalAnd",
     "Any": "LogicalOr",
 }
-_TYPICAL_SIZE, _WORTH_SHARING = 512, 1 << 18
+_TYPICAL_SIZE, _WORTH_SHARING, _SHORTEST_ROW = 512, 1 << 16, 16
+_PARTS = (16, 12, 8, 10, 6, 4, 2)
 
 
 def reduced(source: Value, axes: Collection[int], combine: str) -> Value:
@@ -39,23 +40,29 @@ def reduced(source: Value, axes: Collection[int], combine: str) -> Value:
 
 def _reduce(combine: str, out: Spec, x: Operand, axis: Operand, *, keep_dims: bool) -> Value:
     axes = {index % x.spec.rank for index in axis.spec.constant().ravel().tolist()}
-    source, rows = x.native, _rows_to_share(x.native) if len(axes) == x.spec.rank else None
-    if rows is not None:
-        partial_results = reduced(values.widened(rows), range(1, len(rows.shape)), combine)
-        return values.reshaped(values.converted(reduced(partial_results, [0], combine), out.dtype), out.shape)
-    return values.reshaped(reduced(source, axes, combine), out.shape)
+    long = [axis for axis, size in enumerate(x.native.shape) if not is_number(size, 1)]
+    source = values.reshaped(x.native, [x.native.shape[axis] for axis in long])
+    axes = {long.index(axis) for axis in axes if axis in long}
+    rows = _rows_to_share(source, axes)
+    if rows is None:
+        return values.reshaped(reduced(source, axes, combine), out.shape)
+    within = {axis + len(rows.shape) - len(long) for axis in axes} - {0}
+    partial_results = reduced(values.widened(rows), within, combine)
+    return values.reshaped(values.converted(reduced(partial_results, [0], combine), out.dtype), out.shape)
 
 
-def _rows_to_share(source: Value) -> Value | None:
-    """A large tensor as long rows. One result is one thread's work, but several can each reduce some rows."""
+def _rows_to_share(source: Value, axes: Collection[int]) -> Value | None:
+    """A large tensor whose first axis is reduced, as long rows. Each thread can then reduce those that it wrote."""
     sizes = [size if type(size) is int else _TYPICAL_SIZE for size in source.shape]
-    if math.prod(sizes) < _WORTH_SHARING:
+    if math.prod(sizes) < _WORTH_SHARING or 0 not in axes:
         return None
-    if sizes[0] >= 8 and math.prod(sizes[1:]) >= _TYPICAL_SIZE:
+    rest = math.prod(sizes[axis] for axis in axes) // sizes[0]
+    if sizes[0] >= 8 and rest >= _SHORTEST_ROW and math.prod(sizes[1:]) >= _TYPICAL_SIZE:
         return source
-    if len(sizes) == 1 and sizes[0] % 16 == 0:
-        return values.reshaped(source, [16, sizes[0] // 16])
-    return None
+    parts = next((n for n in _PARTS if sizes[0] % n == 0 and sizes[0] * rest >= n * _SHORTEST_ROW), 0)
+    if not parts or type(source.shape[0]) is not int:
+        return None
+    return values.reshaped(source, [parts, sizes[0] // parts, *source.shape[1:]])
 
 
 def first_position(source: Value, axes: int, best: Value, eligible: Value | None = None) -> Value:
