@@ -141,3 +141,16 @@ def test_threads_trace_at_once():
     for each in threads:
         each.join()
     assert found == {2: [[[0, 1]]] * 20, 3: [[[0, 1], [2]]] * 20, 4: [[[0, 1], [2, 3]]] * 20}
+
+
+@pytest.mark.parametrize("rows", [3, 5000])
+def test_rows_are_picked_from_repeated_data(rows):
+    x, y = np.arange(rows * 4.0).reshape(rows, 4), np.arange(rows).astype(str)
+    picks = np.arange(200).reshape(100, 2) % rows
+    picks[50, 1] = rows
+    zipped = Dataset.zip(Dataset.from_tensor_slices(picks), Dataset.from_tensors((x, y)).repeat())
+    found = zipped.map(lambda i, data: (tf.gather(data[0], i), tf.gather(data[1], i), data[1])).ignore_errors()
+    for (numbers, texts, whole), pick in zip(found.as_numpy_iterator(), np.delete(picks, 50, 0), strict=True):
+        assert np.array_equal(numbers, x[pick])
+        assert texts.astype(str).tolist() == y[pick].tolist()
+        assert len(whole) == rows

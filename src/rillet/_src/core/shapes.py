@@ -101,8 +101,8 @@ class TensorShape:
         return math.prod(self._known()) if self.is_fully_defined() else None
 
     def is_compatible_with(self, other: Any) -> bool:
-        mine, theirs = self.sizes, TensorShape(other).sizes
-        if mine is None or theirs is None:
+        mine, theirs = self.sizes, (other if type(other) is TensorShape else TensorShape(other)).sizes
+        if mine is None or theirs is None or mine == theirs:
             return True
         return len(mine) == len(theirs) and all(a is None or b is None or a == b for a, b in zip(mine, theirs))
 

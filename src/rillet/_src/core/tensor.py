@@ -162,9 +162,11 @@ class EagerTensor(Tensor):
         return array.copy() if array.ndim else array[()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy:
+            return np.array(self.array, dtype)
         view = self.array.view()
-        view.flags.writeable = False
-        return np.array(view, dtype, copy=copy)
+        view.setflags(False)
+        return view if dtype is None else np.array(view, dtype, copy=copy)
 
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None

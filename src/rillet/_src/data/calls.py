@@ -122,14 +122,25 @@ class Call:
         return runtime().call(self.function, arrays)
 
     def takes_whole(self, block: Block) -> bool:
-        if block.size == 1 and self.traced.is_interpreted:
+        if not self.repeatable or (block.size == 1 and self.traced.is_interpreted):
             return False
-        return self.repeatable and 0 < sum(map(row_bytes, block.columns)) <= SMALL * 4
+        return 0 < self.row_bytes(block) <= SMALL * 4
+
+    def _repeated(self, block: Block) -> list[int]:
+        """The columns that need no stacking, such as the whole data that Keras zips with batches of indices."""
+        if not self.traced.is_interpreted:  # Else a block's size, which timing decides, could change the rounding.
+            return []
+        lists = [(place, column) for place, column in enumerate(block.columns) if type(column) is list]
+        return [place for place, column in lists if len(set(map(id, column))) == 1] if block.size > 1 else []
+
+    def row_bytes(self, block: Block) -> int:
+        repeated = self._repeated(block)
+        return sum([row_bytes(column) for place, column in enumerate(block.columns) if place not in repeated])
 
     def on_block(self, block: Block) -> Block:
         """The results for all the elements. An error does not tell which of them failed."""
-        if self.traced.on_columns:
-            return columns.run_block(self.function, block, self.captured)
+        if (repeated := self._repeated(block)) or self.traced.on_columns:
+            return columns.run_block(self.function, block, self.captured, repeated)
         arrays: list[Any] = list(map(stacked, block.columns))
         loop = None if any(array is None for array in arrays) else self.traced.loop(arrays)
         if loop is not None and loop.outputs:

@@ -109,10 +109,14 @@ def _on_columns(node: Operation, values: list[Any], varying: list[bool], size: i
     return Block.of([run_node(node, row) for row in inputs]).columns
 
 
-def run_block(function: Function, block: Block, captured: Sequence[Array]) -> Block:
-    """A node that depends on no element runs once, so the function must not draw random numbers or have effects."""
-    values = dict(zip(map(id, function.inputs), [*block.columns, *captured]))
-    columns = set(map(id, function.inputs[: len(block.columns)]))
+def run_block(function: Function, block: Block, captured: Sequence[Array], repeated: Sequence[int] = ()) -> Block:
+    """A node that depends on no element runs once, so the function must not draw random numbers or have effects.
+
+    The `repeated` columns hold one array over and over, so they count as no part of the elements.
+    """
+    given = [column[0] if place in repeated else column for place, column in enumerate(block.columns)]
+    values = dict(zip(map(id, function.inputs), [*given, *captured]))
+    columns = {id(x) for place, x in enumerate(function.inputs[: len(given)]) if place not in repeated}
     for node in function.nodes:
         keys, made = list(map(id, node.inputs)), list(map(id, node.outputs))
         inputs, varying = [values[key] for key in keys], [key in columns for key in keys]

@@ -53,8 +53,8 @@ class Applying(Stream):
                 self.input.unread(block.part(self.most))
                 block = block.part(0, self.most) or block
             else:
-                size = sum(map(row_bytes, [*block.columns, *results.columns]))
-                self.most = max(1, min(self.most * 4, MOST, _BLOCK_BYTES // size))
+                size = self.call.row_bytes(block) + sum(map(row_bytes, results.columns))
+                self.most = max(1, min(self.most * 4, MOST, _BLOCK_BYTES // max(size, 1)))
                 return block, results
 
     def one_by_one(self, block: Block, call: Callable[[Element], Element]) -> tuple[Block, Block] | None:

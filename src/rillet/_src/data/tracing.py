@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from rillet._src.autograph.conversion import call_converted
 from rillet._src.core import dtypes, nest
 from rillet._src.core.context import runtime, using
+from rillet._src.core.shapes import TensorShape
 from rillet._src.core.type_specs import TensorSpec
 from rillet._src.data import structure
 from rillet._src.data.blocks import Element
@@ -70,11 +73,28 @@ def stepping(step: Callable[[Any, Any], Any], initial: Any, spec: Any) -> tuple[
             return function, state, result
 
 
+def _is_ready(value: Any, spec: Any) -> bool:
+    """Whether a generator's value is an array of numbers that fits as it is."""
+    return (
+        type(value) is np.ndarray
+        and type(spec) is TensorSpec
+        and value.dtype is spec.dtype.numpy
+        and not value.dtype.hasobject
+        and spec.shape.is_compatible_with(TensorShape.of(value.shape))
+    )
+
+
 def checked_generator(generator: Callable[..., Any], spec: Any) -> Callable[..., Iterator[Element]]:
     """Makes a user's generator yield arrays that fit `spec`."""
     wanted = nest.flatten(spec)
 
+    is_flat = type(spec) is tuple and all(type(item) is TensorSpec for item in spec)
+
     def element(value: Any) -> Element:
+        if is_flat and type(value) is tuple and len(value) == len(spec) and all(map(_is_ready, value, spec)):
+            return [array.copy() for array in value]
+        if _is_ready(value, spec):
+            return [value.copy()]
         with using(runtime()):
             leaves = list(map(structure.normalized, structure.up_to(spec, value), wanted))
             found = structure.spec_of(leaves)

@@ -11,6 +11,7 @@ from rillet._src.core import dtypes
 from rillet._src.core.attributes import DTypes, Shapes
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import kernel
+from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import Array
 from rillet._src.core.tensor import Tensor, boxed
 from rillet._src.ops import creation
@@ -87,7 +88,8 @@ def optional_get_value(optional: Array, *, output_types: DTypes, output_shapes: 
     if components is None:
         raise invalid("the optional has no value.")
     fits = (
-        x.dtype == d.numpy and s.is_compatible_with(x.shape) for x, d, s in zip(components, output_types, output_shapes)
+        x.dtype == d.numpy and s.is_compatible_with(TensorShape.of(x.shape))
+        for x, d, s in zip(components, output_types, output_shapes)
     )
     if len(components) != len(output_types) or not all(fits):
         held = [f"{dtypes.of_numpy(x.dtype).name}{list(x.shape)}" for x in components]
