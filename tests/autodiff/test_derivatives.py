@@ -7,7 +7,7 @@ import pytest
 from harness import assert_close, floats
 
 import rillet as tf
-from rillet._src.runtime import executable
+from rillet._src.runtime import host_code
 
 
 @pytest.fixture(params=["eager", "traced"])
@@ -255,13 +255,13 @@ def test_loops_are_differentiated_in_native_code(tensorflow, tmp_path, monkeypat
         tensorflow.saved_model.save(module, str(tmp_path))
         loaded = tf.saved_model.load(tmp_path)
         traced, own = loaded.f, loaded.weight
-    on_host, stage_runner = [], executable.stage_runner
+    on_host, stage_runner = [], host_code.stage_runner
 
     def noting(op, attrs):
         on_host.append(op.name)
         return stage_runner(op, attrs)
 
-    monkeypatch.setattr(executable, "stage_runner", noting)
+    monkeypatch.setattr(host_code, "stage_runner", noting)
     got = tf.function(lambda: gradients(f, weight))() if kind == "inside" else gradients(traced, own)
     for pair in zip(got, wanted):
         assert_close(*pair)

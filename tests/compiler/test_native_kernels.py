@@ -12,9 +12,11 @@ import rillet as tf
 from rillet._src.backends.cpu.routines import DeclinedError, Routine
 from rillet._src.codecs import protos
 from rillet._src.core.context import Context, using
+from rillet._src.core.dtypes import as_dtype
 from rillet._src.core.kernels import run_checked
-from rillet._src.core.tensor import EagerTensor
+from rillet._src.core.tensor import EagerTensor, boxed
 from rillet._src.ops import catalog
+from rillet._src.ops.tables import StaticTable
 from rillet._src.runtime import large_ops, native_kernels
 
 
@@ -134,7 +136,39 @@ def _ngrams(op, d):
     return op(d.texts(d.n, longest=12), splits, separator=d.pick("", "--"), ngram_widths=widths, **options)
 
 
+def _to_tensor(op, d):
+    ids, shape = d.ids(d.n, ordered=True), d.pick(-1, [-1, -1, -1], [3, 2, 2], [-1, 9, 3], [0, -1, -1])
+    splits = d.spoilt(np.searchsorted(ids, np.arange(d.m + 1)).astype(np.int32), -1, 1, 99)
+    partitions = d.pick(([splits], ["ROW_SPLITS"]), ([np.int32(d.m), ids], ["FIRST_DIM_SIZE", "VALUE_ROWIDS"]))
+    return op(shape, *d.pick((d.texts(d.n, 2), "x"), (d.numbers(d.n, 2), d.dtype(9))), *partitions)
+
+
+def _bags(op, d):
+    ids, options = d.ids(d.n, d.m * 4), {"combiner": d.pick("sum", "mean", "sqrtn")}
+    keep = d.random.random(ids.shape) < d.pick(0.05, 0.7)
+    if op.name == "_PaddedBags":
+        return op(d.floats(d.m, 19), ids, keep, d.pick(0, 3), **options)
+    pairs = d.pairs()
+    return op(d.floats(d.m, 2), d.ids(len(pairs)), d.random.random(len(pairs)) < 0.7, pairs, [d.n, d.m], 0, **options)
+
+
+def _find(op, d):
+    words, numbers = d.texts(d.m, longest=3).array, np.arange(d.m)
+    keys, values, default = d.pick((np.unique(words), numbers, np.int64(-1)), (numbers, words, "?"))
+    wanted = d.texts(d.n, 3, longest=3) if keys.dtype == object else d.ids(d.n, 3).astype(np.int64)
+    table = StaticTable(*(as_dtype(x.dtype) for x in (keys, values)))
+    table.replace(keys, values[: len(keys)])
+    masks = [d.random.random((d.n, 3)) < 0.7] * op.name.endswith("Some")
+    return op(EagerTensor(boxed(table), tf.resource), wanted, default, *masks)
+
+
 CALLS = {
+    "RaggedRange": lambda op, d: op(*[d.ids(*d.pick([], [d.n], [d.n], [1]), largest=50) for _ in range(3)]),
+    "RaggedTensorToTensor": _to_tensor,
+    "_SparseBags _PaddedBags": _bags,
+    "LookupTableFindV2 _LookupTableFindSome": _find,
+    "GatherV2": lambda op, d: op(d.pick(d.numbers, d.texts)(d.m, d.n), d.ids(*d.pick([], [d.n])), d.pick(0, 0, 1, 2)),
+    "AsString": lambda op, d: op(d.spoilt(d.random.integers(-200, 200, d.n), 0, -(2**63), 2**63 - 1)),
     "Where": lambda op, d: op(d.numbers(*[d.n, d.m, 2][: d.pick(0, 1, 2, 3)])),
     "Unique": lambda op, d: op(d.texts(d.n * 9) if d.flag() else d.numbers(d.n * 9)),
     "TopKV2": lambda op, d: op(d.numbers(d.n, d.m * 3), d.pick(0, 1, 3, 9)),

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple, TypeAlias
 from rillet._src.compiler.formulas import Formulas
 from rillet._src.compiler.symbols import SMALLEST_SYMBOL
 from rillet._src.core.cell import Cell
-from rillet._src.core.dtypes import DType
+from rillet._src.core.dtypes import INDICES, DType, bool_
 from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import UNKNOWN, Array
 
 Registers: TypeAlias = dict[int, Array]
 ENTROPY = -1  # A register that holds two new random words on each call.
+EXACT = frozenset([*INDICES, bool_])  # On these, NumPy and native code give the same bits.
 Pattern: TypeAlias = tuple[int | str, ...]  # Numbers, or the names of symbols.
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from rillet._src.compiler.flattening import Flattener, ops_in
 from rillet._src.compiler.formulas import Formulas
+from rillet._src.compiler.hosting import host_stage, is_host
 from rillet._src.compiler.kernels import Buffer, Region
 from rillet._src.compiler.scheduling import schedule
 from rillet._src.compiler.segments import ENTROPY, Input, Instruction, Segment, Stage
@@ -34,6 +36,32 @@ class Program(NamedTuple):
 
 
 def next_stage(segment: Segment, registers: Mapping[int, Array], native_dtypes: Collection[DType]) -> Stage:
+    if any(instruction.op.name.endswith("PartitionedCall") for instruction in segment.instructions):
+        segment = _flattened(segment)
+    return host_stage(segment) or _specialised(segment, registers, native_dtypes)
+
+
+def _flattened(segment: Segment) -> Segment:
+    """A segment with no calls, if it has host ops."""
+    ops = list(ops_in(((each.op, each.attrs) for each in segment.instructions), set()))
+    if not any(is_host(*pair) for pair in ops):
+        return segment
+    names = {op.name for op, _ in ops}
+    walker = Flattener(segment)
+    # Training needs the sparse tensors for its gradients, and would copy a whole embedding to show it to the host.
+    if names & {"Where", "Unique"} and not any(name.startswith(("Assign", "Resource")) for name in names - READERS):
+        from rillet._src.compiler.compaction import Compactor
+
+        walker = Compactor(segment)
+    results = walker.run()
+    calls = _needed(walker.calls, results)
+    used = [*results, *(slot for call in calls for slot in call.inputs)]
+    constants: Any = {slot.register: (slot.known, slot.dtype) for slot in used if slot.when is When.CONSTANT}
+    registers = [slot.register for slot in results]
+    return Segment(segment.inputs, constants, _instructions(calls), registers, walker.next_register, segment.exact)
+
+
+def _specialised(segment: Segment, registers: Mapping[int, Array], native_dtypes: Collection[DType]) -> Stage:
     equalities: dict[str, int | str] = {}
     while True:
         # Sizes that turn out to be fixed, as by the weights, become constants in a second walk.

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from rillet._src.compiler.specialisation import Specialiser
 
 # Stateful ops that change nothing that the program can see.
-READERS = variable_ops.READERS | {"LookupTableFindV2", "LookupTableSizeV2", "_FreshKeyCounter"}
+READERS = variable_ops.READERS | {"LookupTableFindV2", "_LookupTableFindSome", "LookupTableSizeV2", "_FreshKeyCounter"}
 _WORLD, _SOME_RESOURCE, _EACH_RESOURCE = "world", "some resource", "each resource"
 
 

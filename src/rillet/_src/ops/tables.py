@@ -15,7 +15,7 @@ from rillet._src.core.errors import FailedPreconditionError, invalid
 from rillet._src.core.op import Op, kernel
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.sharing import Lock
-from rillet._src.core.specs import Array, Shape, Spec
+from rillet._src.core.specs import Array, Shape, Spec, merge_shapes
 from rillet._src.core.tensor import boxed
 from rillet._src.ops import hashing, resources, rows, string_numbers
 
@@ -102,6 +102,7 @@ class StaticTable(Table):
     """A table that is filled once."""
 
     initialized = False
+    index: Any = None  # A hash table of the keys, which native code makes for itself.
 
     def find(self, keys: Array, default: Array) -> Array:
         if not self.initialized:
@@ -294,6 +295,20 @@ def _found_shape(table_handle: Spec, keys: Spec, default_value: Spec) -> Shape |
 @_both("LookupTableFind", ", Tin, Tout -> values: Tout", shape=_found_shape)
 def find(table_handle: Array, keys: Array, default_value: Array) -> Array:
     return _table(table_handle).find(keys, default_value)
+
+
+@kernel("_LookupTableFindSome", "resource, Tin, Tout, bool -> values: Tout", **_OPTIONS)
+def find_some(table_handle: Array, keys: Array, default_value: Array, mask: Array) -> Array:
+    """Looks only for the keys that `mask` marks. The others may be ones that the table refuses."""
+    values = np.full(keys.shape, default_value, default_value.dtype)
+    values[mask] = _table(table_handle).find(keys[mask], default_value)
+    return values
+
+
+@find_some.shape
+def _find_some_shape(table_handle: Spec, keys: Spec, default_value: Spec, mask: Spec) -> Shape:
+    default_value.with_rank(0, "the default value")
+    return merge_shapes(keys.shape, mask.shape, "the shapes of the keys and of their mask")
 
 
 @_both("LookupTableInsert", ", Tin, Tout ->")

@@ -7,7 +7,7 @@ from typing import Any
 
 from rillet._src.backends.cpu import timeline
 from rillet._src.backends.cpu.calls import Binding, FailedError, StaleError, prepared_call
-from rillet._src.compiler.segments import Instruction, Registers, Stage, identify
+from rillet._src.compiler.segments import Registers, Stage, identify
 from rillet._src.core import dtypes, limits
 from rillet._src.core.cell import Cell
 from rillet._src.core.errors import ResourceExhaustedError
@@ -16,34 +16,13 @@ from rillet._src.core.sharing import Lock, cached_property
 from rillet._src.core.specs import Array
 from rillet._src.core.tensor import boxed
 from rillet._src.graph.function import Function
-from rillet._src.runtime.large_ops import stage_runner
+from rillet._src.runtime.host_code import host_function
 from rillet._src.runtime.stages import Variants, variants_of
 
 _PLANS_KEPT = 256
 _BINDINGS_KEPT = 16
 
 _planning = Lock()
-
-
-def _on_host(instructions: Sequence[Instruction]) -> Callable[[Registers], None]:
-    steps = [(stage_runner(each.op, each.attrs), each.inputs, each.outputs) for each in instructions]
-
-    def run(registers: Registers) -> None:
-        if timeline.active:
-            return run_timed(registers, timeline.active)
-        read = registers.__getitem__
-        for runner, inputs, outputs in steps:
-            if len(outputs) == 1:
-                [registers[outputs[0]]] = runner([*map(read, inputs)])
-            else:
-                registers.update(zip(outputs, runner([*map(read, inputs)])))
-
-    def run_timed(registers: Registers, recording: Any) -> None:
-        for instruction, (runner, inputs, outputs) in zip(instructions, steps):
-            with recording.on_host(timeline.Label(f"host {instruction.op.name}", (instruction.node,))):
-                registers.update(zip(outputs, runner([registers[register] for register in inputs])))
-
-    return run
 
 
 class _Step:
@@ -56,15 +35,17 @@ class _Step:
         self.binding = stage.program and Binding(stage.program, registers, shapes)
         resources = [registers[register][()] for register in stage.requirements.resources]
         self.cells = [resource for resource in resources if type(resource) is Cell]  # So that their ids stay theirs.
-        made = [result.register for result in stage.program.results] if stage.program else [
-            *stage.constants, *(register for instruction in stage.instructions for register in instruction.outputs)
-        ]  # fmt: skip
+        made = [result.register for result in stage.program.results] if stage.program else []
         self.finished = [register for register in {*registers, *made} if register not in stage.rest.inputs]
         self.constants = {} if self.next else {register: array for register, (array, _) in stage.rest.constants.items()}
 
     @cached_property
     def on_host(self) -> Callable[[Registers], None]:
-        return _on_host(self.stage.instructions)
+        return host_function(self.stage.instructions, self.stage.constants, self.rest.inputs)
+
+    @cached_property
+    def on_host_timed(self) -> Callable[[Registers], None]:
+        return host_function(self.stage.instructions, self.stage.constants, self.rest.inputs, timed=True)
 
     def run(self, registers: Registers, call: Any) -> None:
         stage = self.stage
@@ -78,8 +59,7 @@ class _Step:
                 for result, array in zip(stage.program.results, outputs):
                     registers[result.register] = _as_list(array, result.dtype) if result.is_list else array
         if not call:
-            registers.update(stage.constants)
-            self.on_host(registers)
+            (self.on_host_timed if timeline.active else self.on_host)(registers)
         for register in self.finished:
             registers.pop(register, None)
         registers.update(self.constants)

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from operator import attrgetter
 from typing import Any
-
-import numpy as np
 
 from rillet._src.core import dtypes
 from rillet._src.core.cell import keep_freed_memory
 from rillet._src.core.context import PLAIN, current, execute
 from rillet._src.core.elementwise import LARGE, Elementwise
-from rillet._src.core.errors import OpError
 from rillet._src.core.kernels import Runner, reference_runner, run_checked
 from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
@@ -28,7 +24,6 @@ _MANY_PRODUCTS = 1 << 21  # NumPy's own matrix product is as quick below this.
 _MANY_TAPS = 1 << 15
 _MANY_ITEMS, _MANY_CALLS = 1 << 12, 100  # With fewer of both, a native kernel does not earn back its compilation.
 _STRING_COST = 16
-_rank_of = attrgetter("ndim")
 _BY_ROW = frozenset(["TopKV2", "LowerBound", "UpperBound"])
 # Long chains of exactly rounded steps. No result changes when a small call that is often repeated is compiled.
 _SAME_WHEN_COMPILED = frozenset(["RGBToHSV", "HSVToRGB", "ResizeBilinear", "ResizeNearestNeighbor", "OneHot"])
@@ -95,34 +90,7 @@ def stage_runner(op: Op, attrs: Attrs) -> Runner:
     """Runs an op between native stages, whatever its inputs' shapes."""
     if op.composite:
         return partial(expanded, op, attrs)
-    checked = partial(run_checked, op, attrs, choose=_choose_for_stage)
-    if op.name in ("Shape", "Size") and attrs.output_dtypes[0] in dtypes.INDICES:
-        kind, measure = attrs.output_dtypes[0].numpy, attrgetter(op.name.lower())
-        return lambda arrays: [np.array(measure(arrays[0]), kind)] if 0 < arrays[0].size < 2**31 else checked(arrays)
-    if op.name == "StridedSlice":
-        unchecked: Runner = partial(_sliced, partial(op.function, **attrs.keywords), checked)
-    elif op.name in native_kernels.CHECK_SIZES and native_kernels.covers(op, attrs):
-        unchecked = native_kernels.runner(op, attrs, partial(run_checked, op, attrs))
-    else:
-        return checked
-    passed = None  # The ranks that the shape rule has seen. Sizes may be new on every call, and it takes 15 us.
-
-    def run(arrays: Sequence[Array]) -> list[Array]:
-        nonlocal passed
-        ranks = [*map(_rank_of, arrays)]
-        if ranks == passed:
-            return unchecked(arrays)
-        results, passed = checked(arrays), ranks
-        return results
-
-    return run
-
-
-def _sliced(kernel: Callable[..., Array], checked: Runner, arrays: Sequence[Array]) -> list[Array]:
-    try:
-        return [kernel(*arrays)]
-    except (IndexError, OpError):
-        return checked(arrays)
+    return partial(run_checked, op, attrs, choose=_choose_for_stage)
 
 
 def _choose_for_stage(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Runner:

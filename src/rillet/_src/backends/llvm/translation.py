@@ -1,9 +1,9 @@
 """Translates plain Python loops over flat arrays into LLVM IR, with every index checked.
 
 Integers are 64 bits wide and wrap, and `//`, `%` and `>>` take them as unsigned. A variable keeps the type that it is
-first given. An element of an object array is a string, which reads as an array of bytes. An index out of range, a
-division by zero or a false `assert` abandons the call. What holds no runtime value, such as a test of a dtype or a
-call of an ordinary function, is simply evaluated while translating.
+first given. An element of an object array is a string, which reads as an array of bytes, and `is` tells
+whether two are one object. An index out of range, a division by zero or a false `assert` abandons the call. What holds
+no runtime value, such as a test of a dtype or a call of an ordinary function, is simply evaluated while translating.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.LShift: operator.lshift, ast.RShift: operator.rshift,
     ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
-    ast.Eq: operator.eq, ast.NotEq: operator.ne,
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Is: lambda a, b: a.owner.equals(b.owner) & a.owner.differs(0),
 }  # fmt: skip
 
 

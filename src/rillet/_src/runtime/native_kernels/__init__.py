@@ -16,7 +16,7 @@ from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array
 
-_DTYPES = frozenset([*dtypes.REALS, dtypes.bool_, dtypes.string]) - {*dtypes.HALVES, dtypes.uint64}
+_DTYPES = frozenset([*dtypes.REALS, dtypes.bool_, dtypes.string, dtypes.resource]) - {*dtypes.HALVES, dtypes.uint64}
 # The module and function for each op. They are imported, and compiled, when first needed.
 KERNELS = {
     "Where": "searching.where",
@@ -25,6 +25,9 @@ KERNELS = {
     "LowerBound": "searching.lower_bound",
     "UpperBound": "searching.upper_bound",
     "NonMaxSuppressionV4": "searching.suppress",
+    "RaggedRange": "ragged.ranges",
+    "RaggedTensorToTensor": "ragged.to_tensor",
+    "GatherV2": "scattering.gather",
     "GatherNd": "scattering.gather_nd",
     "TensorScatterUpdate": "scattering.scatter_update",
     "SparseToDense": "scattering.to_dense",
@@ -43,6 +46,10 @@ KERNELS = {
     "UnsortedSegmentSum": "totals.unsorted_sum",
     "UnsortedSegmentMax": "totals.unsorted_max",
     "UnsortedSegmentMin": "totals.unsorted_min",
+    "_SparseBags": "totals.sparse_bags",
+    "_PaddedBags": "totals.padded_bags",
+    "LookupTableFindV2": "tables.find",
+    "_LookupTableFindSome": "tables.find",
     "Equal": "strings.equal",
     "NotEqual": "strings.not_equal",
     "StringToHashBucketFast": "strings.to_hash_bucket",
@@ -51,29 +58,36 @@ KERNELS = {
     "StringSplit": "strings.split_on_any",
     "StringSplitV2": "strings.split",
     "StringToNumber": "strings.to_number",
+    "AsString": "strings.as_string",
     "_PhiloxBlocks": "random.philox_blocks",
     "ParseExample": "examples.parse",
     "ParseExampleV2": "examples.parse_v2",
 }
 # All others give the very bits that NumPy gives, so a caller cannot tell which of the two has run.
-ROUND_DIFFERENTLY = frozenset(["SegmentSum", "SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN"])
+ROUND_DIFFERENTLY = frozenset(name for name in KERNELS if "Segment" in name or "Bags" in name) - {
+    "UnsortedSegmentSum", "UnsortedSegmentMax", "UnsortedSegmentMin"
+}  # fmt: skip
 # These decline all sizes that the shape rule refuses, so it need only pass once for each set of ranks.
 CHECK_SIZES = frozenset(
     name
-    for name, kernel in KERNELS.items()
-    if kernel.startswith(("strings.", "totals.sparse_segment", "scattering."))
-    or name in ("Where", "Unique", "NonMaxSuppressionV4")
+    for name, place in KERNELS.items()
+    if place.startswith(("strings.", "totals.sparse_segment", "scattering.", "tables.", "ragged."))
+    or name in ("Where", "Unique", "NonMaxSuppressionV4", "Cumsum", "Bincount", "_SparseBags", "_PaddedBags")
 ) - {"StringJoin", "TensorScatterUpdate"}
 
 
 def covers(op: Op, attrs: Attrs) -> bool:
+    if op.name == "AsString":
+        return attrs.input_dtypes[0] in dtypes.INDICES and attrs.keywords == op.signature.defaults
     if KERNELS.get(op.name, "").startswith("strings."):
         return attrs.input_dtypes[0] is dtypes.string
+    if dtypes.resource in attrs.output_dtypes or attrs.get("batch_dims"):
+        return False
     return op.name in KERNELS and _DTYPES.issuperset(attrs.input_dtypes)
 
 
 @functools.cache
-def _kernel(name: str) -> Callable[..., list[Array]]:
+def kernel(name: str) -> Callable[..., list[Array]]:
     module, function = KERNELS[name].split(".")
     return getattr(importlib.import_module(f"{__name__}.{module}"), function)
 
@@ -83,7 +97,7 @@ def runner(op: Op, attrs: Attrs, reference: Runner) -> Runner:
 
     def run(arrays: Sequence[Array]) -> list[Array]:
         try:
-            return _kernel(name)(attrs, *arrays)
+            return kernel(name)(attrs, *arrays)
         except (ValueError, MemoryError):  # `DeclinedError`, or NumPy's refusal of a size.
             pass
         return reference(arrays)

@@ -41,6 +41,11 @@ def _scatter(source: Array, indices: Array, shape: Array, width: int, target: Ar
         _copy_row(target, flat_place(indices, entry, shape), source, entry, width)
 
 
+def gather(attrs: Attrs, params: Array, indices: Array, axis: Array) -> list[Array]:
+    expect(axis.item() == 0 and params.flags.c_contiguous)
+    return gather_nd(attrs, params, indices[..., None])
+
+
 def gather_nd(attrs: Attrs, params: Array, indices: Array) -> list[Array]:
     depth = indices.shape[-1]
     expect(depth <= params.ndim)

@@ -13,7 +13,7 @@ from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array
 from rillet._src.runtime.native_kernels.strings import fingerprint
 
-_SPREAD = int.from_bytes(os.urandom(8)) | 1  # Unknown to whoever chooses the data, who so cannot make it collide.
+SPREAD = int.from_bytes(os.urandom(8)) | 1  # Unknown to whoever chooses the data, who so cannot make it collide.
 _MOST_INSERTED = _BLOCK = 32
 
 
@@ -59,15 +59,23 @@ def _bits_of(x: Array) -> str:
     return f"i{x.dtype.itemsize}"
 
 
+@inlined
+def slot_of(x: Array, position: int, distinct: Array, table: Array, shift: int, spread: int) -> int:
+    """Where in a hash table this element is, or would go. The table holds places in `distinct`, counted from 1."""
+    item, slot = x[position], _hash(x, position) * spread
+    slot = (slot ^ slot >> 32) * spread >> shift
+    while table[slot] and distinct[table[slot] - 1] != item:
+        slot = (slot + 1) & (len(table) - 1)
+    return slot
+
+
 @Routine
 def _number(x: Array, table: Array, shift: int, spread: int, distinct: Array, numbers: Array) -> int:
     count = 0
     for position in range(len(x)):
-        item, slot, number = x[position], _hash(x, position) * spread, -1
-        slot = (slot ^ slot >> 32) * spread >> shift
+        item, number = x[position], -1
         if x.dtype.kind != "f" or item == item:  # Each NaN is distinct, and stays out of the table.
-            while table[slot] and distinct[table[slot] - 1] != item:
-                slot = (slot + 1) & (len(table) - 1)
+            slot = slot_of(x, position, distinct, table, shift, spread)
             number = table[slot] - 1
             if number < 0:
                 table[slot] = count + 1
@@ -77,13 +85,18 @@ def _number(x: Array, table: Array, shift: int, spread: int, distinct: Array, nu
     return count
 
 
-def unique(attrs: Attrs, x: Array) -> list[Array]:
+def numbered(x: Array, dtype: np.dtype[Any]) -> tuple[Array, Array, int, Array]:
+    """The distinct elements, their hash table and its shift, and each element's place among them."""
     bits = (2 * len(x) + 1).bit_length()
-    if bits > 31:
-        raise DeclinedError
-    distinct, numbers = np.empty(len(x), x.dtype), np.empty(len(x), attrs.output_dtypes[1].numpy)
-    count = _number(x, np.zeros(1 << bits, np.int32), 64 - bits, _SPREAD, distinct, numbers)
-    return [distinct[:count], numbers]
+    expect(bits <= 31)
+    distinct, table, numbers = np.empty(len(x), x.dtype), np.zeros(1 << bits, np.int32), np.empty(len(x), dtype)
+    count = _number(x, table, 64 - bits, SPREAD, distinct, numbers)
+    return distinct[:count], table, 64 - bits, numbers
+
+
+def unique(attrs: Attrs, x: Array) -> list[Array]:
+    distinct, _, _, numbers = numbered(x, attrs.output_dtypes[1].numpy)
+    return [distinct, numbers]
 
 
 @Routine

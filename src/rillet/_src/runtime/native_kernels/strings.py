@@ -49,8 +49,12 @@ def fingerprint(text: Any) -> int:
 
 @Routine
 def _hash_all(texts: Array, count: int, buckets: Array) -> None:
-    for position in range(len(texts)):
-        buckets[position] = fingerprint(texts[position]) % count
+    position = 0
+    while position < len(texts):
+        text = texts[position]
+        bucket = fingerprint(text) % count
+        while position < len(texts) and texts[position] is text:  # Padding repeats one object.
+            buckets[position], position = bucket, position + 1
 
 
 def to_hash_bucket(attrs: Attrs, texts: Array) -> list[Array]:
@@ -61,8 +65,13 @@ def to_hash_bucket(attrs: Attrs, texts: Array) -> list[Array]:
 
 @Routine
 def _compare(x: Array, y: Array, differ: int, result: Array) -> None:
-    for position in range(len(x)):
-        result[position] = (x[position] == y[min(position, len(y) - 1)]) != differ
+    if len(y) == 1:
+        only = y[0]
+        for position in range(len(x)):
+            result[position] = (x[position] is only or x[position] == only) != differ
+    else:
+        for position in range(len(x)):
+            result[position] = (x[position] == y[position]) != differ
 
 
 def _equality(differ: int, attrs: Attrs, x: Array, y: Array) -> list[Array]:
@@ -219,3 +228,20 @@ def to_number(attrs: Attrs, texts: Array) -> list[Array]:
     numbers = np.empty(texts.shape, attrs["out_type"].numpy)
     _read_decimals(texts, numbers)
     return [numbers]
+
+
+@Routine
+def _write_decimals(numbers: Array, line: Array, texts: Array) -> None:
+    for position in range(len(numbers)):
+        rest, start = numbers[position] * (-1 if numbers[position] < 0 else 1), len(line)
+        while rest or start == len(line):
+            line[start - 1], rest, start = ord("0") + rest % 10, rest // 10, start - 1
+        if numbers[position] < 0:
+            line[start - 1], start = ord("-"), start - 1
+        texts[position] = line[start:]
+
+
+def as_string(attrs: Attrs, numbers: Array) -> list[Array]:
+    texts = np.empty(numbers.shape, object)
+    _write_decimals(numbers, np.empty(20, np.uint8), texts)
+    return [texts]

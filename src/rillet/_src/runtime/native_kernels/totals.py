@@ -12,11 +12,12 @@ from rillet._src.backends.cpu.routines import DeclinedError, Routine, expect, in
 from rillet._src.core.kernels import QUIET
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array
+from rillet._src.ops.bags import POWERS
 from rillet._src.ops.reductions import LONG_SUM, WIDER
 from rillet._src.runtime.native_kernels.scattering import flat_place
 
 _ADD, _LARGER, _SMALLER = range(3)
-_EVERY_ROW = np.empty(0, np.int32)
+_EVERY_ROW, _NO_INDICES = np.empty(0, np.int32), np.empty(0, np.int64)
 
 
 @Routine
@@ -59,6 +60,7 @@ def _run_along(x: Array, length: int, multiply: int, exclusive: int, reverse: in
 
 
 def _scan(multiply: int, attrs: Attrs, x: Array, axis: Array) -> list[Array]:
+    expect(-x.ndim <= axis.item() < x.ndim)
     at = axis.item() % x.ndim
     length, y = x.shape[at], np.empty(x.shape, x.dtype)
     totals = np.empty(math.prod(x.shape[at + 1 :]), WIDER.get(x.dtype, x.dtype) if length > LONG_SUM else x.dtype)
@@ -69,23 +71,42 @@ def _scan(multiply: int, attrs: Attrs, x: Array, axis: Array) -> list[Array]:
 cumsum, cumprod = partial(_scan, 0), partial(_scan, 1)
 
 
+@inlined
+def _row(data: Array, chosen: Array, entry: int, width: int) -> Array:
+    number = chosen[entry] if len(chosen) else entry
+    assert 0 <= number < len(data)
+    return data[number * width :][:width]
+
+
+@inlined
+def _sum_rows(data: Array, chosen: Array, entry: int, end: int, halves: int, totals: Array) -> None:
+    """Divides the sum by the square root of its length, `halves` times."""
+    width, length = len(totals), end - entry
+    totals[:] = 0
+    while entry + 4 <= end:
+        a, b = _row(data, chosen, entry, width), _row(data, chosen, entry + 1, width)
+        c, d = _row(data, chosen, entry + 2, width), _row(data, chosen, entry + 3, width)
+        for column in range(width):
+            totals[column] += (a[column] + b[column]) + (c[column] + d[column])
+        entry += 4
+    for last in range(entry, end):
+        a = _row(data, chosen, last, width)
+        for column in range(width):
+            totals[column] += a[column]
+    if data.dtype.kind == "f" and halves and length > 1:
+        divisor = length * 1.0 if halves == 2 else _root(length * 1.0)
+        for column in range(width):
+            totals[column] /= divisor
+
+
 @Routine
 def _sum_runs(data: Array, chosen: Array, ids: Array, halves: int, totals: Array, result: Array) -> None:
-    """Divides each sum by the square root of its length, `halves` times."""
     width, entry = len(totals), 0
     for segment in range(len(result) // width):
         first = entry
-        totals[:] = 0
         while entry < len(ids) and ids[entry] == segment:
-            number = chosen[entry] if len(chosen) else entry
-            assert 0 <= number < len(data)
-            row, entry = data[number * width : number * width + width], entry + 1
-            for column in range(width):
-                totals[column] += row[column]
-        if data.dtype.kind == "f" and halves and entry > first + 1:
-            divisor = (entry - first) * 1.0 if halves == 2 else _root((entry - first) * 1.0)
-            for column in range(width):
-                totals[column] /= divisor
+            entry += 1
+        _sum_rows(data, chosen, first, entry, halves, totals)
         result[segment * width : segment * width + width] = totals
     assert entry == len(ids)
 
@@ -109,6 +130,53 @@ def segment_sum(attrs: Attrs, data: Array, ids: Array) -> list[Array]:
 
 
 sparse_segment_sum, sparse_segment_sqrt_n, sparse_segment_mean = (partial(_sparse_segments, n) for n in range(3))
+
+
+@Routine
+def _sum_bags(
+    data: Array, ids: Array, keep: Array, indices: Array, default: Array, halves: int, chosen: Array, totals: Array,
+    result: Array, empty: Array,
+) -> None:  # fmt: skip
+    """The entries must be in order of their rows. Without `indices`, the rows are equally long."""
+    width, end, rank = len(totals), 0, len(indices) // max(len(ids), 1)
+    for row in range(len(empty)):
+        first, count = end, 0
+        if not rank:
+            end += len(ids) // len(empty)
+        while rank and end < len(ids) and indices[end * rank] == row:
+            end += 1
+        while first < end:
+            if first + 8 <= end and not keep[first : first + 8].view(np.int64)[0]:
+                first += 8
+            else:
+                chosen[count], count, first = ids[first], count + keep[first], first + 1
+        empty[row] = not count
+        if not count:
+            chosen[0], count = default[0], 1
+        _sum_rows(data, chosen, 0, count, halves, totals)
+        result[row * width : row * width + width] = totals
+    assert end == len(ids)
+
+
+def _bags(
+    attrs: Attrs, data: Array, ids: Array, keep: Array, indices: Array, count: int, default: Array
+) -> list[Array]:
+    expect(ids.shape == keep.shape)
+    row, dtype, halves = data.shape[1:], data.dtype, int(2 * POWERS[attrs["combiner"]])
+    result, empty, chosen = np.empty((count, *row), dtype), np.empty(count, bool), np.empty(ids.size + 1, ids.dtype)
+    _sum_bags(data, ids, keep, indices, default, halves, chosen, np.empty(row), result, empty)
+    return [result, empty]
+
+
+def sparse_bags(
+    attrs: Attrs, data: Array, ids: Array, keep: Array, indices: Array, shape: Array, default: Array
+) -> list[Array]:
+    expect(len(shape) and indices.shape == (len(ids), len(shape)))
+    return _bags(attrs, data, ids, keep, indices, shape.item(0), default)
+
+
+def padded_bags(attrs: Attrs, data: Array, ids: Array, keep: Array, default: Array) -> list[Array]:
+    return _bags(attrs, data, ids, keep, _NO_INDICES, len(ids), default)
 
 
 @inlined
