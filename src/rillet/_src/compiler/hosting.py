@@ -112,7 +112,6 @@ def host_stage(segment: Segment) -> Stage | None:
         inputs={register: known[register] for register in passed if register in known},
         constants={register: segment.constants[register] for register in passed if register in segment.constants},
         instructions=later,
-        exact=False,
     )
     constants = {
         register: segment.constants[register][0] for register in _read_by(now) if register in segment.constants

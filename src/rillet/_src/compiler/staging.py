@@ -58,7 +58,7 @@ def _flattened(segment: Segment) -> Segment:
     used = [*results, *(slot for call in calls for slot in call.inputs)]
     constants: Any = {slot.register: (slot.known, slot.dtype) for slot in used if slot.when is When.CONSTANT}
     registers = [slot.register for slot in results]
-    return Segment(segment.inputs, constants, _instructions(calls), registers, walker.next_register, segment.exact)
+    return Segment(segment.inputs, constants, _instructions(calls), registers, walker.next_register)
 
 
 def _specialised(segment: Segment, registers: Mapping[int, Array], native_dtypes: Collection[DType]) -> Stage:
