@@ -97,15 +97,17 @@ def ray_node(address, head=None):
     sys.stdin.read()
 
 
-def in_namespaces(size):
-    """Two Ray nodes, each in its own network namespace, with a virtual cable between them."""
+def ip(*commands, prefix=()):
+    subprocess.run([*prefix, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
+
+
+@contextlib.contextmanager
+def two_nodes():
+    """The address of two Ray nodes, each in its own network namespace, with the virtual cable `near` between them."""
 
     def joined(node):
         print(file=node.stdin, flush=True)
         return next(line.split()[1] for line in node.stdout if line.startswith("address"))
-
-    def ip(*commands, prefix=()):
-        subprocess.run([*prefix, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
     from rillet._src.cluster.starting import keeping_quiet
 
@@ -118,7 +120,12 @@ def in_namespaces(size):
             inside = ["nsenter", "--net", "--target", str(other.pid)]
             ip("link set lo up", f"address add {OTHER}/24 dev far", "link set far up", prefix=inside)
             joined(other)
-            on_rillet(size, address=address, nodes=[HEAD, OTHER])
+            yield address
+
+
+def in_namespaces(size):
+    with two_nodes() as address:
+        on_rillet(size, address=address, nodes=[HEAD, OTHER])
 
 
 def costs():

@@ -1,5 +1,6 @@
 """Tests on real Ray workers. `test_cluster.py` runs them where there is no network but loopback."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -241,7 +242,7 @@ def test_mistakes_are_named():
         runtime.pack_variables([variable(0, 1.0), variable(0, 2.0)])
     with pytest.raises(tf.errors.InvalidArgumentError, match="has parts only on"), on(2):
         runtime.pack_variables([variable(0, 1.0), variable(1, 2.0)]).read_value()
-    for arguments in {"workers": 0}, {"workers": "10"}, {"job": "a/task:1"}, {"threads": 0}:
+    for arguments in {"workers": 0}, {"workers": "10"}, {"job": "a/task:1"}, {"threads": 0}, {"silence": 0}:
         with pytest.raises(ValueError, match=next(iter(arguments))):
             runtime.connect_to_cluster(**arguments)
 
@@ -402,6 +403,41 @@ def test_a_worker_killed_mid_step_is_named(strategy, cluster, tmp_path):
         run(steps(1, 2**62))
     assert time.monotonic() - killed[0] < 10
     assert variable(0, 1.0).numpy() == 1
+
+
+def test_a_busy_worker_is_not_silent(strategy):
+    def hold_the_interpreter(seconds):
+        return np.float32(ctypes.PyDLL(None).sleep(int(seconds)) + 1)
+
+    def step(seconds):
+        one = tf.reshape(tf.numpy_function(hold_the_interpreter, [seconds], tf.float32), [])
+        return tf.distribute.get_replica_context().all_reduce("SUM", one)
+
+    seconds = strategy_programs.numbered(tf, strategy, 0, 11)  # Both the driver and the first worker wait.
+    assert strategy_programs.parts(strategy, strategy.run(tf.function(step), [seconds])) == [2, 2]
+
+
+def test_a_frozen_worker_is_named_and_replaced(strategy, cluster):
+    def total(strategy):
+        step = tf.function(lambda: tf.distribute.get_replica_context().all_reduce("SUM", tf.random.uniform([]) * 0 + 1))
+        return lambda: strategy_programs.parts(strategy, strategy.run(step))
+
+    step, kept, pid = total(strategy), variable(0, 5.0), cluster.devices[1].status()["pid"]
+    assert step() == [2, 2]
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        with pytest.raises(tf.errors.UnavailableError, match="task:1 has been silent for 8 s"):
+            step()
+        assert kept.numpy() == 5
+        cluster.update()
+        assert total(tf.distribute.MultiWorkerMirroredStrategy())() == [2, 2]
+        end = time.monotonic() + 60
+        while Path(f"/proc/{pid}/exe").exists():
+            assert time.monotonic() < end
+            time.sleep(0.1)
+    except BaseException:
+        os.kill(pid, signal.SIGKILL)
+        raise
 
 
 def test_training_resumes_with_nothing_lost(strategy, cluster, tmp_path, monkeypatch, capsys):

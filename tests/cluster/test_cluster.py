@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -35,7 +36,14 @@ def test_batch_inference():
     assert float(re.search(r"(\S+)% of", run("batch_inference.py", folder=ROOT / "examples"))[1]) > 95
 
 
-def test_no_process_outlives_the_program(tmp_path):
+@pytest.mark.skipif(not all(map(shutil.which, ["ip", "nsenter"])), reason="needs `ip` and `nsenter`")
+def test_a_node_that_is_cut_off_is_named():
+    folders = [str(ROOT / name) for name in ("tests", "benchmarks", "tests/cluster")]
+    run("-c", f"import sys; sys.path += {folders}; import cut_off")
+
+
+@pytest.mark.parametrize("ending", ["error", "kill"])
+def test_no_process_outlives_the_program(tmp_path, ending):
     page = re.search(r"```py\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.DOTALL)[1]
     (tmp_path / "page.py").write_text(f"{page}    print('ready', flush=True)\n    input()\n")
     command = isolation.isolated(sys.executable, tmp_path / "page.py")
@@ -46,8 +54,8 @@ def test_no_process_outlives_the_program(tmp_path):
             # Holding the namespace open keeps its number from going to another.
             with open(f"/proc/{process.pid}/ns/net") as namespace:
                 assert len(members(namespace)) > 4
-                process.stdin.close()  # `input` then raises.
-                end = time.monotonic() + 120
+                process.kill() if ending == "kill" else process.stdin.close()  # `input` then raises.
+                end = time.monotonic() + (20 if ending == "kill" else 120)  # Ray's agents alone would take 60.
                 while left := members(namespace):
                     assert time.monotonic() < end, left
                     time.sleep(0.1)

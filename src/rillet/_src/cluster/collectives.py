@@ -52,18 +52,19 @@ class Link(collectives.Communicator):
         self._inbox, self._members, self.size = inbox, members, len(members)
 
     def exchange(self, array: Array, purpose: str) -> Sequence[Array]:
-        return self._trade([array] * self.size, purpose)
+        return [x if x is array else np.array(x) for x in self._trade([array] * self.size, purpose)]
 
     def all_reduce(self, array: Array, reduction: str) -> Array:
         """Each member reduces one slice of a large array, so that what it sends does not grow with the group."""
-        if self.size <= 2 or array.nbytes < _WORTH_SPLITTING:
-            return super().all_reduce(array, reduction)
         purpose = f"all_reduce by {reduction} of {array.dtype}{list(array.shape)}"
+        if self.size <= 2 or array.nbytes < _WORTH_SPLITTING:
+            return collectives.combined(self._trade([array] * self.size, purpose), reduction)
         own = collectives.combined(self._trade(np.array_split(array.ravel(), self.size), purpose), reduction)
-        return np.concatenate(self.exchange(own.astype(array.dtype, copy=False), purpose)).reshape(array.shape)
+        slices = self._trade([own.astype(array.dtype, copy=False)] * self.size, purpose)
+        return np.concatenate(slices).reshape(array.shape)
 
     def _trade(self, offers: Sequence[Array], purpose: str) -> list[Array]:
-        """Gives each member its offer, and returns what each has offered to this one."""
+        """Gives each member its offer, and returns what each has offered to this one, perhaps in Ray's memory."""
         self._inbox.rounds += 1
         for step in range(1, self.size):  # Each starts with its neighbour, so that they do not all crowd the first.
             rank = (self.rank + step) % self.size
@@ -80,4 +81,4 @@ class Link(collectives.Communicator):
         theirs, sent = message
         if theirs != purpose:
             raise invalid(f"the components must run the same collective, but run: {purpose}; {theirs}.")
-        return wire.unpacked(sent)
+        return wire.content(sent)

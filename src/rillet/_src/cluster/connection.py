@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from rillet._src.cluster import starting
 from rillet._src.cluster.device import RemoteDevice
-from rillet._src.cluster.requests import Peer
+from rillet._src.cluster.requests import Peer, Reply, answers
 from rillet._src.cluster.worker import Worker
 from rillet._src.core import extras, settings
 from rillet._src.core.errors import FailedPreconditionError, UnavailableError
@@ -36,10 +36,12 @@ def _nodes(workers: int | Sequence[str]) -> list[str | None]:
 class Cluster:
     """The workers that `connect_to_cluster` has started. `devices` has one for each task."""
 
-    def __init__(self, address: str | None, job: str, threads: int | None, timeout: float, owns_ray: bool) -> None:
+    def __init__(
+        self, address: str | None, job: str, threads: int | None, timeout: float, silence: float, owns_ray: bool
+    ) -> None:
         self.address, self.job = address, job
         self.devices: list[RemoteDevice] = []
-        self._threads, self._timeout, self._owns_ray = threads, timeout, owns_ray
+        self._threads, self._timeout, self._silence, self._owns_ray = threads, timeout, silence, owns_ray
         self._nodes: list[str | None] = []
         self._closed = threading.Event()
         threading.Thread(target=self._keep_freeing, name="rillet-cluster", daemon=True).start()
@@ -50,7 +52,7 @@ class Cluster:
                 device.free_dropped()
 
     def update(self, workers: int | Sequence[str] | None = None, replace: Collection[int] = ()) -> None:
-        """Changes the number of workers or their nodes, and replaces those that have died and the tasks in `replace`.
+        """Changes the number of workers or their nodes, and replaces those that are lost and the tasks in `replace`.
 
         The others keep what they hold. If a new one cannot start, this raises `UnavailableError` and nothing changes.
         """
@@ -67,7 +69,7 @@ class Cluster:
         devices: list[RemoteDevice] = []
         try:
             devices.extend(kept.get(task) or self._start(task, node) for task, node in enumerate(nodes))
-            self._introduce([device.peer for device in devices])
+            self._introduce(devices)
         except BaseException:
             for device in set(devices) - set(kept.values()):
                 device.close("did not start")
@@ -88,22 +90,25 @@ class Cluster:
             scheduling_strategy="SPREAD",
             max_concurrency=_MOST_REQUESTS,
             enable_task_events=False,
+            # Requests go round Ray's threads. With a heap for each, every step's buffers would be fresh pages.
+            runtime_env={"env_vars": {"MALLOC_ARENA_MAX": "1"}},
         )(Worker)
         return RemoteDevice(Peer(name, actor.remote(name)))
 
-    def _introduce(self, peers: list[Peer]) -> None:
+    def _introduce(self, devices: list[RemoteDevice]) -> None:
         import ray
 
-        asked = [peer.send("status") for peer in peers]
-        _, late = ray.wait(asked, num_returns=len(asked), timeout=self._timeout)
+        asked = [Reply(device.peer, device.peer.actor.introduce.remote()) for device in devices]
+        _, late = ray.wait([reply.reference for reply in asked], num_returns=len(asked), timeout=self._timeout)
         if late:
-            names = ", ".join(peer.name for peer, reference in zip(peers, asked) if reference in late)
+            names = ", ".join(reply.peer.name for reply in asked if reply.reference in late)
             raise UnavailableError.of(f"{names} did not start in {self._timeout} s. Has the cluster enough free CPUs?")
-        statuses = list(map(Peer.answer, peers, asked))
-        sharing = collections.Counter(status["node"] for status in statuses)
+        statuses, beacons = zip(*answers(asked))
+        for device, beacon in zip(devices, beacons):
+            device.peer = device.peer._replace(beacon=device.peer.beacon or beacon, silence=self._silence)
+        peers, sharing = [device.peer for device in devices], collections.Counter(x["node"] for x in statuses)
         threads = [self._threads or max(1, status["cores"] // sharing[status["node"]]) for status in statuses]
-        for peer, reference in [(peer, peer.send("configure", count, peers)) for peer, count in zip(peers, threads)]:
-            peer.answer(reference)
+        answers([Reply(peer, peer.actor.configure.remote(count, peers)) for peer, count in zip(peers, threads)])
 
     def _adopt(self, devices: list[RemoteDevice], fate: str) -> None:
         old, self.devices = self.devices, devices
@@ -153,6 +158,7 @@ def connect_to_cluster(
     job: str = "worker",
     threads: int | None = None,
     timeout: float = 120.0,
+    silence: float = 8.0,
 ) -> Cluster:
     """Starts workers, whose devices are `/job:worker/task:N/device:CPU:0`. They replace those of an earlier call.
 
@@ -162,6 +168,7 @@ def connect_to_cluster(
         job: The job in their names.
         threads: For each worker, which reserves that many of a cluster's CPUs. By default they share each node's.
         timeout: The seconds that workers may take to start.
+        silence: The seconds after which a worker that is frozen or cut off counts as lost. A busy one is not silent.
     """
     global _current
     _nodes(workers)
@@ -169,6 +176,8 @@ def connect_to_cluster(
         raise ValueError(f"`job` must be one word other than 'localhost', but is {job!r}.")
     if threads is not None and (type(threads) is not int or threads < 1):
         raise ValueError(f"`threads` must be a positive number or `None`, but is {threads!r}.")
+    if not (isinstance(silence, int | float) and silence > 0):
+        raise ValueError(f"`silence` must be a positive number of seconds, but is {silence!r}.")
     ray, owns_ray = extras.require("ray"), False
     if _current is not None:
         if _current.address == address:  # Ray stays.
@@ -179,7 +188,7 @@ def connect_to_cluster(
         owns_ray = True
     elif address not in (None, "auto", joined := ray.get_runtime_context().gcs_address) and not owns_ray:
         raise FailedPreconditionError.of(f"This program has joined Ray at {joined}, so it cannot join {address!r}.")
-    _current = cluster = Cluster(address, job, threads, timeout, owns_ray)
+    _current = cluster = Cluster(address, job, threads, timeout, silence, owns_ray)
     atexit.register(cluster.close)
     try:
         cluster.update(workers)

@@ -6,14 +6,14 @@ import collections
 import itertools
 import threading
 import weakref
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rillet._src.cluster import wire
-from rillet._src.cluster.requests import Peer
+from rillet._src.cluster.requests import Peer, Reply, answers, arrivals
 from rillet._src.cluster.worker import Held, is_small
 from rillet._src.core import cancellation, dtypes
 from rillet._src.core.errors import CancelledError, OpError, UnavailableError, invalid
@@ -57,6 +57,54 @@ def _has_collectives(function: Function) -> bool:
     return function.derived[_has_collectives]
 
 
+class _Job(NamedTuple):
+    """An op or a function for one worker. Its `request` names it there, and with their positions its outputs."""
+
+    device: RemoteDevice
+    work: Any
+    inputs: Sequence[Tensor]
+    kinds: Sequence[Any]
+    request: tuple[int, int]
+
+    @property
+    def keys(self) -> list[Any]:
+        return [(self.request, position) for position in range(len(self.kinds))]
+
+
+def _run_all(jobs: Sequence[_Job], group: Sequence[str]) -> list[list[Tensor]]:
+    """Sends each job, and waits for all. If one fails or the caller gives up, they are cancelled on their workers."""
+    replies: list[Reply] = []
+    with _using([job.device for job in jobs]):
+        inputs = [list(map(job.device._sent, job.inputs)) for job in jobs]
+        try:
+            for (device, work, _, _, request), sent in zip(jobs, inputs):
+                replies.append(device.peer.send("run", request, work, sent, group, device._take_dropped()))
+            results = answers(replies)
+        except BaseException:
+            for job, reply in zip(jobs, replies):
+                job.device.peer.send("cancel", job.request)
+                job.device._abandoned.append((reply, job.keys))
+            raise
+    return [list(map(job.device._tensor, job.keys, job.kinds, own)) for job, own in zip(jobs, results)]
+
+
+@contextmanager
+def _using(devices: Sequence[RemoteDevice]) -> Iterator[None]:
+    """Calls to workers go in this block. It ends with an error if one of them is closed, which waits for that."""
+    try:
+        with ExitStack() as stack:
+            for device in devices:
+                device._count_user(1)
+                stack.callback(device._count_user, -1)
+                stack.enter_context(cancellation.cancelled_by(device._closed))
+                device._await_abandoned()
+            yield
+    except CancelledError:
+        for device in devices:
+            device._check_open()
+        raise
+
+
 class RemoteDevice(Device):
     """The CPU of a worker. Each op or function is one request, which returns once it has run."""
 
@@ -69,7 +117,7 @@ class RemoteDevice(Device):
         self._closed = threading.Event()
         self._why_closed = ""
         self._functions: weakref.WeakKeyDictionary[Function, Held] = weakref.WeakKeyDictionary()
-        self._abandoned: list[tuple[Any, list[Any]]] = []  # Cancelled requests, with the keys of their outputs.
+        self._abandoned: list[tuple[Reply, list[Any]]] = []  # Cancelled requests, with the keys of their outputs.
         self._users = 0
         self._changed = threading.Condition()
 
@@ -89,13 +137,26 @@ class RemoteDevice(Device):
         return spanning.call(function, inputs, self)
 
     def call_whole(self, function: Function, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        work, kinds = self._defined(function)
+        return self._run(work, inputs, kinds, _has_collectives(function))
+
+    @staticmethod
+    def call_each(calls: Sequence[tuple[Any, Function, Sequence[Tensor]]], meet: bool) -> list[list[Tensor]]:
+        """`call_whole` on several workers at once, from this thread. With `meet`, they are a group for collectives."""
+        number, jobs = next(_numbers), []
+        for rank, (device, function, inputs) in enumerate(calls):
+            work, kinds = device._defined(function)
+            jobs.append(_Job(device, work, inputs, kinds, (number, rank)))
+        return _run_all(jobs, [job.device.peer.name for job in jobs] if meet else [])
+
+    def _defined(self, function: Function) -> tuple[Held, list[Any]]:
+        """What the worker holds a function as, and the dtypes of its outputs."""
         if function not in self._functions:
             held = Held(next(_numbers))
             self._ask("define", held.key, wire.dumps(function.without_captures, function.name))
             weakref.finalize(function, self.dropped.append, held.key)
             self._functions[function] = held
-        kinds = [tensor.dtype.base_dtype for tensor in function.outputs]
-        return self._run(self._functions[function], inputs, kinds, _has_collectives(function))
+        return self._functions[function], [tensor.dtype.base_dtype for tensor in function.outputs]
 
     def copy_in(self, tensor: Tensor) -> Tensor:
         return self.execute(basic.identity_op, [tensor], basic.identity_op.bind([tensor.dtype], {}))[0]
@@ -118,20 +179,18 @@ class RemoteDevice(Device):
             return wire.packed(tensor.array)
         home._check_open()
         is_held = type(tensor.payload) is tuple
-        return Held(tensor.payload, None if home is self else home.peer) if is_held else tensor.payload
+        return Held(tensor.payload, None if home is self else home.peer.name) if is_held else tensor.payload
 
     def _run(self, work: Any, inputs: Sequence[Tensor], kinds: Sequence[Any], together: bool) -> list[Tensor]:
         request, group = self._join_group() if together else ((next(_numbers), 0), [])
-        sent, keys = list(map(self._sent, inputs)), [(request, position) for position in range(len(kinds))]
-        results = self._ask("run", request, work, sent, group, self._take_dropped(), leaves=keys)
-        outputs: list[Tensor] = []
-        for key, dtype, result in zip(keys, kinds, results):
-            if isinstance(result, np.ndarray):
-                outputs.append(RemoteTensor(self, np.array(result), dtype, result.shape))
-            else:
-                outputs.append(tensor := RemoteTensor(self, key, dtype, result[0]))
-                tensor.contents = result[1]
-        return outputs
+        return _run_all([_Job(self, work, inputs, kinds, request)], group)[0]
+
+    def _tensor(self, key: Any, dtype: Any, result: Any) -> Tensor:
+        if isinstance(result, np.ndarray):
+            return RemoteTensor(self, np.array(result), dtype, result.shape)
+        tensor = RemoteTensor(self, key, dtype, result[0])
+        tensor.contents = result[1]
+        return tensor
 
     def _join_group(self) -> tuple[tuple[int, int], list[str]]:
         """Learns the other components of the parallel device, so that the workers can then meet by themselves."""
@@ -142,36 +201,21 @@ class RemoteDevice(Device):
             device._check_open()
         return (offers[0][0], member.rank), [device.peer.name for _, device in offers]
 
-    def _ask(self, method: str, *args: Any, leaves: list[Any] | None = None) -> Any:
-        """Calls the worker. A request, whose outputs are `leaves`, is cancelled there if its caller gives up."""
+    def _ask(self, method: str, *args: Any) -> Any:
+        with _using([self]):
+            return self.peer.ask(method, *args)
+
+    def _count_user(self, change: int) -> None:
         with self._changed:
-            self._check_open()
-            self._users += 1
-        try:
-            with cancellation.cancelled_by(self._closed):
-                self._await_abandoned()
-                reference = self.peer.send(method, *args)
-                try:
-                    return self.peer.answer(reference)
-                except (CancelledError, KeyboardInterrupt):
-                    if leaves is not None:
-                        self.peer.send("cancel", args[0])
-                        self._abandoned.append((reference, leaves))
-                    raise
-        except CancelledError:
-            self._check_open()
-            raise
-        finally:
-            with self._changed:
-                self._users -= 1
-                self._changed.notify_all()
+            if change > 0:
+                self._check_open()
+            self._users += change
+            self._changed.notify_all()
 
     def _await_abandoned(self) -> None:
         """A cancelled request may still write to variables, which must not undo what comes after it."""
         for entry in list(self._abandoned):
-            with suppress(Exception):
-                self.peer.answer(entry[0])
-            cancellation.check()
+            next(arrivals([entry[0]]))
             self.dropped.extend(entry[1])
             self._abandoned = [other for other in self._abandoned if other is not entry]
 

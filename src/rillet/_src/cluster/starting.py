@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import logging
 import os
+import subprocess
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from rillet._src.core import extras
 from rillet._src.core.errors import UnavailableError
@@ -46,6 +50,28 @@ def start_local_ray() -> None:
             logging_level=logging.ERROR,
             _node_ip_address="127.0.0.1",
         )
+    with suppress(AttributeError, OSError):  # Only Linux has the means, and needs them.
+        _reap_agents()
+
+
+def _reap_agents() -> None:
+    """Linux kills Ray's node with this program, but the node's agents then try for a minute to report that."""
+    import ray
+
+    node = ray._private.worker.global_worker.node.all_processes["raylet"][0].process.pid
+    children = [int(pid) for path in Path(f"/proc/{node}/task").glob("*/children") for pid in path.read_text().split()]
+    opened = [os.pidfd_open(node)]
+    try:
+        for pid in children:
+            with suppress(ProcessLookupError):
+                opened.append(os.pidfd_open(pid))
+        command = [sys.executable, "-IS", str(Path(__file__).with_name("reaper.py")), *map(str, opened)]
+        quiet = subprocess.DEVNULL
+        reaper = subprocess.Popen(command, stdin=quiet, stdout=quiet, pass_fds=opened, start_new_session=True)
+    finally:
+        for descriptor in opened:
+            os.close(descriptor)
+    threading.Thread(target=reaper.wait, name="rillet-reaper", daemon=True).start()
 
 
 def join_ray(address: str) -> None:

@@ -22,6 +22,8 @@ from rillet._src.graph.nodes import Operation
 from rillet._src.ops import catalog
 from rillet._src.ops.callbacks import Token
 
+_SHARED_BYTES = 1 << 16  # A buffer of this size is worth handing to Ray as it is.
+
 
 def bare(spec: Spec | None) -> Spec | None:
     """A spec that refers to no value."""
@@ -103,9 +105,30 @@ def dumps(item: Any, what: str) -> bytes:
 loads = pickle.loads
 
 
+def message(item: Any) -> list[Any]:
+    """Plain values and arrays as a pickle, and the large buffers in it. Ray's own pickling costs many times more."""
+    buffers: list[Array] = []
+
+    def is_inline(buffer: pickle.PickleBuffer) -> bool:
+        if (raw := buffer.raw()).nbytes >= _SHARED_BYTES:
+            buffers.append(np.frombuffer(raw, np.uint8))
+        return raw.nbytes < _SHARED_BYTES
+
+    return [pickle.dumps(item, pickle.HIGHEST_PROTOCOL, buffer_callback=is_inline), *buffers]
+
+
+def content(sent: Any) -> Any:
+    """What a message holds. One without buffers may be just its pickle, and anything else stands for itself."""
+    if type(sent) is list:
+        return loads(sent[0], buffers=sent[1:])
+    return loads(sent) if type(sent) is bytes else sent
+
+
 def packed(array: Array) -> Array | bytes:
     """Numbers go as they are, which lets Ray put large arrays in shared memory."""
-    return dumps(array, "A value") if array.dtype.hasobject else array
+    if array.dtype.hasobject:
+        return dumps(array, "A value")
+    return array if array.flags.c_contiguous else array.copy()
 
 
 def unpacked(sent: Array | bytes) -> Array:

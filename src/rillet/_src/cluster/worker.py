@@ -30,10 +30,10 @@ def is_small(array: Array) -> bool:
 
 
 class Held(NamedTuple):
-    """A value that a worker holds: `peer` or, without that, the one that is asked."""
+    """A value that a worker holds: the one named `task` or, without that, the one that is asked."""
 
     key: Any
-    peer: Peer | None = None
+    task: str | None = None
 
 
 class Worker:
@@ -46,6 +46,21 @@ class Worker:
         self._inboxes: dict[Any, Inbox] = {}
         self._ended: dict[Any, int] = {}  # How many rounds of collectives each of the latest requests took part in.
         self._lock = threading.Lock()
+
+    def serve(self, *message: Any) -> Any:
+        """Calls the method that a message names."""
+        method, args = wire.content(list(message))
+        result = getattr(self, method)(*args)
+        if isinstance(result, Exception):  # Its class may be one that only Ray can pickle.
+            return result
+        answer = wire.message(result)
+        return answer if len(answer) > 1 else answer[0]
+
+    def introduce(self) -> tuple[dict[str, Any], Any]:
+        """Its status, and an object to ask Ray about."""
+        import ray
+
+        return self.status(), ray.put(None)
 
     def status(self) -> dict[str, Any]:
         import ray
@@ -110,7 +125,9 @@ class Worker:
     def _input(self, sent: Any) -> Array:
         if not isinstance(sent, Held):
             return wire.unpacked(sent)
-        return self._find(sent.key) if sent.peer is None else wire.unpacked(sent.peer.ask("read", sent.key))
+        if sent.task is None:
+            return self._find(sent.key)
+        return wire.unpacked(self._peers[sent.task].ask("read", sent.key))
 
     def _output(self, key: Any, array: Array) -> Any:
         if is_small(array):

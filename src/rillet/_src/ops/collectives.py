@@ -41,9 +41,12 @@ class Communicator:
 
 
 def combined(arrays: Sequence[Array], reduction: str) -> Array:
-    total = np.array(arrays[0], np.float32 if dtypes.of_numpy(arrays[0].dtype) in dtypes.HALVES else None)
-    for other in arrays[1:]:
-        _REDUCTIONS[reduction](total, other, out=total)
+    first, combine = arrays[0], _REDUCTIONS[reduction]
+    total = np.empty(first.shape, np.float32 if dtypes.of_numpy(first.dtype) in dtypes.HALVES else first.dtype)
+    if len(arrays) == 1:
+        total[...] = first
+    for position, other in enumerate(arrays[1:]):
+        combine(total if position else first, other, out=total, dtype=total.dtype)
     return total / len(arrays) if reduction == "mean" else total
 
 

@@ -204,11 +204,28 @@ def _whole(function: Function, inputs: Sequence[Tensor], device: Device) -> Sequ
     return device.call_whole(function, [part_for(tensor, device) for tensor in inputs])
 
 
+def _inputs(part: _Part, values: dict[SymbolicTensor, Tensor]) -> list[Tensor]:
+    return [values[x] if x in values else x.op.attrs["value"] for x in part.inputs]
+
+
+def _are_requests(parts: Sequence[Any]) -> bool:
+    """Whether each part is one call to a worker, so that they need no threads to run side by side."""
+    return all(type(part) is _Part and part.device.is_remote and isinstance(part.body, Function) for part in parts)
+
+
+def _request(parts: Sequence[Any], values: dict[SymbolicTensor, Tensor], meet: bool) -> list[Sequence[Tensor]]:
+    calls = [(part.device, part.body, [part_for(x, part.device) for x in _inputs(part, values)]) for part in parts]
+    return parts[0].device.call_each(calls, meet)
+
+
 def _run(part: _Part | _Team, values: dict[SymbolicTensor, Tensor]) -> Sequence[Tensor]:
     if isinstance(part, _Team):
-        results = _run_together(lambda rank: _run(part.members[rank], values), len(part.members))
+        if _are_requests(members := part.members):
+            results = _request(members, values, meet=True)
+        else:
+            results = _run_together(lambda rank: _run(members[rank], values), len(members))
         return [tensor for outputs in results for tensor in outputs]
-    inputs = [values[x] if x in values else x.op.attrs["value"] for x in part.inputs]
+    inputs = _inputs(part, values)
     if isinstance(part.body, Operation):
         return _drive(part.body, inputs, part.device)
     return _whole(part.body, inputs, part.device)
@@ -222,7 +239,13 @@ def _run_round(parts: Sequence[_Part | _Team], values: dict[SymbolicTensor, Tens
         with collectives.communicating(communicator):
             return _run(parts[position], values)
 
-    for part, outputs in zip(parts, _run_together(job, len(parts)) if len(parts) > 1 else [job(0)]):
+    if len(parts) == 1:
+        results = [_run(parts[0], values)]
+    elif communicator.size == 1 and _are_requests(parts):
+        results = _request(parts, values, meet=False)
+    else:
+        results = _run_together(job, len(parts))
+    for part, outputs in zip(parts, results):
         values.update(zip(part.outputs, outputs))
 
 
