@@ -9,7 +9,7 @@ import numpy as np
 from rillet._src.core.errors import invalid
 from rillet._src.core.specs import Array
 from rillet._src.data.blocks import Block, row_bytes, rows_of, stacked
-from rillet._src.data.stream import INFINITE, MOST, UNKNOWN, Stream, check_least
+from rillet._src.data.stream import INFINITE, MOST, UNKNOWN, Plan, Stream, check_least
 from rillet._src.ops import philox, rows
 from rillet._src.ops.random_seeds import fresh_start
 
@@ -22,14 +22,20 @@ def _words(seeds: list[int], start: int, count: int) -> Array:
     return np.stack(lanes, 1).ravel()[start % 4 :][:count].astype(np.int64)
 
 
+def first_seeds(plan: Plan) -> list[int]:
+    """The seeds of a `Drawing`, which are chosen once if it has none."""
+    seeds = list(plan.arguments[:2])
+    return plan.shared.setdefault("seeds", seeds if any(seeds) else list(fresh_start()))
+
+
 class Drawing(Stream):
     """Its first arguments are two seeds, and whether each pass draws other numbers."""
 
     saved: tuple[str, ...] = ("seeds", "drawn", "first_seeds", "passes")
 
     def start(self, *arguments: Any) -> None:
-        shared, seeds = self.plan.shared, list(arguments[:2])
-        self.seeds = self.first_seeds = shared.setdefault("seeds", seeds if any(seeds) else list(fresh_start()))
+        shared = self.plan.shared
+        self.seeds = self.first_seeds = first_seeds(self.plan)
         self.passes = shared["passes"] = shared.get("passes", 0) + 1
         if arguments[2]:
             self.seeds = _words(self.seeds, 2 * self.passes - 2, 2).tolist()

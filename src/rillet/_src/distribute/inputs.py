@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,7 +12,6 @@ from rillet._src.core.errors import OutOfRangeError
 from rillet._src.core.tensor import Tensor
 from rillet._src.core.trackable import Trackable
 from rillet._src.core.type_specs import CompositeTensor, TensorSpec, TypeSpec, type_spec_from_value
-from rillet._src.data.dataset import Dataset
 from rillet._src.distribute.values import PerReplicaSpec, regroup
 from rillet._src.graph.control_flow import cond
 from rillet._src.ops import arithmetic, casting, creation, joining, shaping, sparse
@@ -40,20 +38,15 @@ def _each(function: Callable[[Any], Any], element: Any) -> Any:
     return nest.map_structure(lambda leaf: None if leaf is None else function(leaf), element)
 
 
-def split_batches(dataset: Dataset, replicas: range, count: int) -> Dataset:
-    """Each batch as a tuple of the shares of `replicas`, among `count`. The last shares may be shorter, or empty."""
+def share_of(element: Any, replica: int, count: int) -> Any:
+    """One replica's rows of a batch. The last replicas' shares may be shorter, or empty."""
 
-    def share(replica: int, batch: Any) -> Any:
+    def share(batch: Any) -> Any:
         rows = _row_count(batch)
         size, smaller = (rows + count - 1) // count, min if isinstance(rows, int) else arithmetic.minimum
         return _rows(batch, smaller(replica * size, rows), smaller((replica + 1) * size, rows))
 
-    is_tuple = type(dataset.element_spec) is tuple  # Then `map` passes its items one by one.
-
-    def split(*items: Any) -> tuple[Any, ...]:
-        return tuple(_each(functools.partial(share, replica), items if is_tuple else items[0]) for replica in replicas)
-
-    return dataset.map(split)
+    return _each(share, element)
 
 
 @dataclass(frozen=True)

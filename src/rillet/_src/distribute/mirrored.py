@@ -14,7 +14,7 @@ from rillet._src.core import nest, replicas, settings
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.lifting import init_scope, inside_function
 from rillet._src.data.dataset import Dataset
-from rillet._src.distribute.inputs import DistributedDataset, Layout, split_batches
+from rillet._src.distribute.inputs import DistributedDataset, Layout, share_of
 from rillet._src.distribute.strategy import Keywords, Strategy, StrategyExtended, get_strategy, in_force
 from rillet._src.distribute.turns import Turns
 from rillet._src.distribute.values import InputContext, PerReplica, ReduceOp, ValueContext, regroup, select
@@ -157,7 +157,7 @@ class OnDevices(Strategy):
         count = self.num_replicas_in_sync
         if self.num_replicas_in_sync == 1:
             return DistributedDataset(checked_dataset(dataset), Layout(1, is_split=False))
-        shares = split_batches(checked_dataset(dataset), range(count), count)
+        shares = checked_dataset(dataset)._map(lambda x: tuple(share_of(x, rank, count) for rank in range(count)))
         return DistributedDataset(shares, Layout(count, is_split=True))
 
     def distribute_datasets_from_function(

@@ -140,6 +140,13 @@ class MultiWorkerMirroredStrategy(OnDevices):
         names = [device.name for device in cluster.devices] if cluster else [CPU]
         super().__init__((_WorkersExtended if len(names) > 1 else MirroredExtended)(self, names))
 
+    def experimental_distribute_dataset(self, dataset: Any, options: Any = None) -> DistributedDataset:
+        """Each worker reads its share of each batch. If the pipeline cannot run there, the driver sends the shares."""
+        extended, sharded = self.extended, None
+        if isinstance(extended, _WorkersExtended):
+            sharded = ShardedDataset.splitting(checked_dataset(dataset), extended.worker_devices)
+        return super().experimental_distribute_dataset(dataset) if sharded is None else sharded
+
     def distribute_datasets_from_function(
         self, dataset_fn: Callable[[InputContext], Any], options: Any = None
     ) -> DistributedDataset:
