@@ -1,5 +1,8 @@
 """Event files, as TensorFlow's own reader sees them."""
 
+import gzip
+import json
+
 import numpy as np
 import pytest
 
@@ -82,3 +85,29 @@ def test_sessions_fetch_summaries(tmp_path, values):
             writer.add_summary(v1.Summary(value=[v1.Summary.Value(tag="own", simple_value=1)]), 6)
     found = [(step, value.tag, value.simple_value) for step, value in values()]
     assert found == [(5, "layer/total", 4), (5, "layer/x", 0), (5, "layer/x_1", 0), (6, "own", 1)]
+
+
+def test_the_graphs_of_called_functions_are_exported(tmp_path, values, tensorflow):
+    earlier, double = tf.function(tf.tanh), tf.function(lambda x: 2 * x)
+    earlier(1.0), double(1.0)
+    tf.summary.trace_on()
+    double(1.0), double(1.0)
+    with tf.summary.create_file_writer(tmp_path).as_default():
+        tf.summary.trace_export("step", step=3)
+    [(step, value)] = values()
+    [graph] = tensorflow.compat.v1.RunMetadata.FromString(value.tensor.string_val[0]).function_graphs
+    assert (step, value.metadata.plugin_data.plugin_name) == (3, "graph_run_metadata_graph")
+    assert "Const" in {node.op for node in graph.pre_optimization_graph.node}
+    with pytest.raises(ValueError, match="trace_on"):
+        tf.summary.trace_export("step")
+
+
+def test_the_profiler_records_marked_blocks(tmp_path):
+    profiler = tf.profiler.experimental
+    with profiler.Trace("too early"), pytest.raises(tf.errors.UnavailableError):
+        profiler.stop()
+    with profiler.Profile(tmp_path), profiler.Trace("step", step_num=1), pytest.raises(tf.errors.AlreadyExistsError):
+        profiler.start(tmp_path)
+    [path] = tmp_path.glob("plugins/profile/*/*.trace.json.gz")
+    [span] = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
+    assert (span["name"], span["args"]) == ("step", {"step_num": 1})

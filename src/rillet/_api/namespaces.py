@@ -22,6 +22,7 @@ from rillet import (
     monitoring,
     nest,
     nn,
+    profiler,
     quantization,
     ragged,
     random,

@@ -26,6 +26,7 @@ from rillet._src.runtime.runnable import Runnable, runnable
 from rillet._src.runtime.trace_types import Constant
 
 _OMITTED: Any = object()
+called: dict[Function, None] | None = None  # While `summary.trace_on` is in force, the functions called since.
 
 
 class ArgumentError(TypeError, InvalidArgumentError):
@@ -192,6 +193,8 @@ class ConcreteFunction(QuickCallable):
 
     def _call_flat(self, inputs: Sequence[Any]) -> Any:
         function = after_passes(self.function) if current.get().context.eager else self.function
+        if called is not None and current.get().context.eager:
+            called[self.function] = None
         everything = [*inputs, *function.captures]
         if current.get() is PLAIN and all(type(tensor) is EagerTensor for tensor in inputs) and self._is_local():
             arrays = self._executable([tensor.array for tensor in inputs])

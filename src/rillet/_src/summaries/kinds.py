@@ -17,11 +17,12 @@ from rillet._src.core.tensor import Tensor
 from rillet._src.ops import casting, image_colors, image_files, shaping
 from rillet._src.summaries.writers import summary_scope, write
 
-_WAV = b"\x10\x0b"  # The audio plugin's message, with the encoding set to WAV.
+# For audio, a message with the encoding set to WAV. For graphs, the version of their format.
+_CONTENTS = {"audio": b"\x10\x0b", "graph_run_metadata_graph": b"1"}
 
 
 def metadata(plugin: str, description: str | None = None) -> bytes:
-    data = {"plugin_name": plugin, "content": _WAV if plugin == "audio" else b""}
+    data = {"plugin_name": plugin, "content": _CONTENTS.get(plugin, b"")}
     return protos.SummaryMetadata(plugin_data=data, summary_description=description).SerializeToString()
 
 

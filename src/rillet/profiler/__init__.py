@@ -1,0 +1,3 @@
+"""Timelines of the blocks that a program marks."""
+
+from rillet.profiler import experimental
