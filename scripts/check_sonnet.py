@@ -77,6 +77,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--all", action="store_true", help="run every test on TensorFlow too")
+    parser.add_argument("--processes", type=int, default=os.cpu_count(), help="how many modules run at once")
     parser.add_argument("--job", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.job:
@@ -87,7 +88,7 @@ def main():
     ]
     modules = [name for name in modules if any(part in name for part in options.parts or [""])]
     causes = collections.defaultdict(list)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(options.processes) as pool:
         for module, outcomes in zip(modules, pool.map(lambda name: compare(name, options.all), modules)):
             print(f"{module}: {list(outcomes.values()).count('passed')} of {len(outcomes)}", flush=True)
             for key, outcome in outcomes.items():

@@ -22,7 +22,7 @@ CACHE_LINE = 64
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An array that starts on a cache line. Views of it refer to it, not to the memory under it."""
     memory = np.empty(int(math.prod(shape)) * dtype.itemsize + CACHE_LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # `memory.ctypes` takes thrice as long.
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # `memory.ctypes` takes thrice as long.
     return np.ndarray(shape, dtype, memory.data, -address % CACHE_LINE)
 
 

@@ -4,35 +4,89 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rillet._src.core import settings
 
 
-class Dimension:
-    """One size, as TensorFlow 1 code reads it from `shape.dims`."""
+def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    """An operator of dimensions, and its reflection. What is no size, such as a float, counts as a plain number."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = _size(value)
+    def apply(a: Any, b: Any) -> Any:
+        a, b = dimension_value(a), dimension_value(b)
+        result = None if a is None or b is None else function(a, b)
+        return Dimension(result) if result is None or (type(result) is int and result >= 0) else result
+
+    return apply, lambda self, other: apply(other, self)
+
+
+def _comparison(function: Callable[[Any, Any], Any]) -> Any:
+    """It gives `None` where either side is unknown."""
+
+    def compare(self: Dimension, other: Any) -> Any:
+        other = dimension_value(other)
+        return None if self.value is None or other is None else function(self.value, other)
+
+    return compare
+
+
+class Dimension:
+    """One size, as TensorFlow 1 code reads it from a shape. A known one is also an int."""
+
+    value: Any = None
+
+    def __new__(cls, value: Any) -> Any:
+        size = _size(value)
+        return object.__new__(Dimension) if size is None else int.__new__(_KnownDimension, size)
+
+    __add__, __radd__ = _arithmetic(operator.add)
+    __sub__, __rsub__ = _arithmetic(operator.sub)
+    __mul__, __rmul__ = _arithmetic(operator.mul)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
+    __mod__, __rmod__ = _arithmetic(operator.mod)
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+
+    def is_compatible_with(self, other: Any) -> bool:
+        return self.value is None or _size(other) in (None, self.value)
+
+    def assert_is_compatible_with(self, other: Any) -> None:
+        if not self.is_compatible_with(other):
+            raise ValueError(f"Dimensions {self} and {other} are not compatible.")
+
+    def merge_with(self, other: Any) -> Dimension:
+        self.assert_is_compatible_with(other)
+        return Dimension(other) if self.value is None else self
 
     def __index__(self) -> int:
-        return operator.index(self.value)  # type: ignore[arg-type]
+        return operator.index(self.value)
 
-    def __eq__(self, other: object) -> bool:
-        return self.value is not None and self.value == _size(other)
+    def __bool__(self) -> bool:
+        return bool(self.value)
 
     def __hash__(self) -> int:
         return hash(self.value)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dimension, (self.value,)
+
     def __repr__(self) -> str:
         return f"Dimension({self.value})"
 
+    def __str__(self) -> str:
+        return "?" if self.value is None else str(self.value)
 
-class _KnownDimension(int):
-    """A size for TensorFlow 1 code, which both computes with it and reads its `value`."""
 
-    value = property(int)
+class _KnownDimension(Dimension, int):
+    value = property(int.__index__)
+
+
+def _wants_dimensions() -> bool:
+    """After `disable_v2_tensorshape`, whether the caller's caller is a user's code. The library needs plain sizes."""
+    return not str(sys._getframe(2).f_globals.get("__name__")).startswith("rillet.")
 
 
 def _size(value: Any) -> int | None:
@@ -166,12 +220,15 @@ class TensorShape:
         return self.sizes is not None
 
     def __iter__(self) -> Iterator[Any]:
+        if not settings.tensor_shape_v2 and _wants_dimensions():
+            return map(Dimension, self._known())
         return iter(self._known())
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
             return TensorShape.of(None if self.sizes is None else self.sizes[key])
-        return None if self.sizes is None else self.sizes[key]
+        size = None if self.sizes is None else self.sizes[key]
+        return Dimension(size) if not settings.tensor_shape_v2 and _wants_dimensions() else size
 
     __add__ = concatenate
 
@@ -191,25 +248,17 @@ class TensorShape:
         return TensorShape, (self.sizes,)
 
     def __repr__(self) -> str:
-        return f"TensorShape({None if self.sizes is None else list(self.sizes)})"
+        sizes = list(self.sizes or ()) if settings.tensor_shape_v2 else self.dims
+        return f"TensorShape({None if self.sizes is None else sizes})"
 
     def __str__(self) -> str:
-        return "<unknown>" if self.sizes is None else str(self.sizes)
-
-
-class _DimensionShape(TensorShape):
-    """A shape whose items have a `value`."""
-
-    def __getitem__(self, key: Any) -> Any:
-        item = super().__getitem__(key)
-        if isinstance(key, slice):
-            return _DimensionShape(item)
-        return Dimension(None) if item is None else _KnownDimension(item)
+        text = "<unknown>" if self.sizes is None else str(self.sizes)
+        return text if settings.tensor_shape_v2 else text.replace("None", "?")
 
 
 def get_shape(tensor: Any) -> TensorShape:
-    """The method by which TensorFlow 1 code reads `shape`. The library needs plain sizes, so it does not."""
-    return tensor.shape if settings.tensor_shape_v2 else _DimensionShape(tensor.shape)
+    """The method by which TensorFlow 1 code reads `shape`."""
+    return tensor.shape
 
 
 class NotStaticError(ValueError):

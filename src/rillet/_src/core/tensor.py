@@ -165,7 +165,7 @@ class EagerTensor(Tensor):
         if copy:
             return np.array(self.array, dtype)
         view = self.array.view()
-        view.setflags(False)
+        view.setflags(write=False)
         return view if dtype is None else np.array(view, dtype, copy=copy)
 
     def __dlpack__(

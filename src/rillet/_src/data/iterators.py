@@ -147,7 +147,7 @@ def _as_numpy(array: Any) -> Any:
     if not array.ndim:
         return array[()]
     view = array.view()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 

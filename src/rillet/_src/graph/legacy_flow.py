@@ -109,7 +109,7 @@ def control_flow_v2_enabled() -> bool:
 
 
 def disable_v2_tensorshape() -> None:
-    """Gives `x.get_shape()[i]` a `value`."""
+    """Makes the items of a shape `Dimension`s, which have a `value`."""
     settings.tensor_shape_v2 = False
 
 

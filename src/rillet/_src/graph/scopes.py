@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 from rillet._src.core import nest
@@ -16,12 +19,13 @@ from rillet._src.graph.nodes import Operation
 from rillet._src.ops import basic
 
 _graph_mode = Scope(Graph())  # The one scope that changes, so that all threads see the global graph being reset.
+_own = ContextVar("own", default=_graph_mode)  # Another thread that resets the default graph gets one to itself.
 
 
 def get_default_graph() -> Graph:
     """The graph that ops are being added to or, when running eagerly, the global one."""
     context = current.get().context
-    return context if isinstance(context, Graph) else _graph_mode.context  # type: ignore[return-value]
+    return context if isinstance(context, Graph) else _own.get().context  # type: ignore[return-value]
 
 
 def home_graph() -> Graph:
@@ -29,27 +33,49 @@ def home_graph() -> Graph:
     context = current.get().context
     while isinstance(context, Trace) and getattr(context, "runs_in_order", True):
         context = context.outer
-    return context if isinstance(context, Graph) else _graph_mode.context  # type: ignore[return-value]
+    return context if isinstance(context, Graph) else _own.get().context  # type: ignore[return-value]
 
 
 def reset_default_graph() -> None:
-    """Replaces the global graph with an empty one."""
-    if get_default_graph() is not _graph_mode.context:
+    """Replaces the global graph with an empty one. In any thread but the main one, only for that thread."""
+    if get_default_graph() is not _own.get().context:
         raise AssertionError("The default graph cannot be reset inside `with graph.as_default()`.")
-    _graph_mode.context = Graph()
+    if threading.current_thread() is threading.main_thread():
+        _own.get().context = Graph()
+    else:
+        _own.set(Scope(Graph()))
     if not current.get().context.eager:
-        current.set(_graph_mode)
+        current.set(_own.get())
+
+
+class _ThreadStart:
+    """Puts each new thread in graph mode. As `threading`'s profile function, it is the first thing that they run."""
+
+    def __init__(self) -> None:
+        self.profiler = threading.getprofile()
+
+    def __call__(self, frame: Any, event: Any, argument: Any) -> None:
+        if event == "call":  # From Python 3.14, only then is the thread in its own context.
+            if not threading.current_thread().name.startswith("rillet") and current.get() is PLAIN:
+                current.set(_graph_mode)
+            sys.setprofile(self.profiler)
+            if self.profiler:
+                self.profiler(frame, event, argument)
 
 
 def disable_eager_execution() -> None:
-    """From now on, ops are added to the global graph. Another thread must call this for itself."""
+    """From now on, ops are added to the global graph, in this thread and in those that start later."""
     if current.get().context.eager:
-        current.set(_graph_mode)
+        current.set(_own.get())
+    if not isinstance(threading.getprofile(), _ThreadStart):
+        threading.setprofile(_ThreadStart())
 
 
 def enable_eager_execution() -> None:
     """Undoes `disable_eager_execution`."""
     current.set(PLAIN)
+    if isinstance(hook := threading.getprofile(), _ThreadStart):
+        threading.setprofile(hook.profiler)
 
 
 def executing_eagerly_outside_functions() -> bool:
