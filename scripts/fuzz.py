@@ -27,7 +27,7 @@ from google.protobuf.message import DecodeError
 EDGES = [0, 1, 2, 3, 4, 5, 7, 9, 10, 20, 21, 65, 255, -1, -2, -3, 2**31 - 1, -(2**31), 2**32, 2**62, -(2**63)]
 SECONDS = 20
 LOOP_SECONDS = 0.5  # A changed loop may be endless, which is allowed.
-MEMORY = 4 << 30
+MEMORY = 1 << 30
 QUIET = contextlib.nullcontext()
 # The readers. Watching more would slow each step, and reward mutations for what they do to the rest.
 WATCHED = [
@@ -111,7 +111,13 @@ def change_field(kind, data, chance):
 
 
 def programs(tf, x, ids, kernel, table):
-    """Small ones, which between them have each kind of kernel, a branch and a loop."""
+    """Small ones, which between them have each kind of kernel, a branch, a loop and a dataset."""
+
+    def pipeline(ops=tf.raw_ops):
+        negated = tf.function(lambda x: -x).get_concrete_function(tf.TensorSpec([], tf.int32))
+        batches = ops.BatchDatasetV2(ops.MapDataset(ops.TensorSliceDataset([ids]), [], f=negated), 3, True)
+        return ops.DatasetToSingleElement(batches, output_types=[tf.int32], output_shapes=[[3]])[0]
+
     return [
         lambda: tf.nn.relu(tf.nn.conv2d(x, kernel(), 1, "SAME")),
         lambda: tf.nn.max_pool2d(tf.pad(x, [[0, 0], [1, 1], [1, 0], [0, 0]]), 2, 2, "VALID"),
@@ -121,6 +127,7 @@ def programs(tf, x, ids, kernel, table):
         lambda: tf.concat([tf.one_hot(ids, 4), tf.gather(table(), ids)], 0),
         lambda: tf.cond(tf.reduce_sum(x) > 0, lambda: -x, lambda: tf.cumsum(x, 1)),
         lambda: tf.while_loop(lambda i, _: i < 2, lambda i, z: (i + 1, tf.tanh(z)), [0, x])[1],
+        pipeline,
     ]
 
 
@@ -205,7 +212,7 @@ def targets(folder):
 
     def graph():
         seeds = []
-        for number in range(len(programs(*[None] * 5))):
+        for number in range(len(programs(tf, *[None] * 4))):
             with tf.Graph().as_default() as built:
                 weights = (lambda: tf.constant(kernel)), (lambda: tf.constant(table))
                 tf.identity(programs(tf, *placeholders(), *weights)[number](), "y")
@@ -321,9 +328,8 @@ def guided(target, count, seed, folder, check):
     for number, data in enumerate(target.seeds):
         (corpus / str(number)).write_bytes(data)
     longest = 2 * max(map(len, target.seeds))
-    flags = (
-        f"-atheris_runs={count + len(target.seeds) + 1} -seed={seed + 1} -max_len={longest} -timeout=600 -verbosity=0"
-    )
+    flags = f"-atheris_runs={count + len(target.seeds) + 1} -seed={seed + 1} -max_len={longest} -verbosity=0"
+    flags += " -timeout=600 -report_slow_units=600 -rss_limit_mb=0"  # `main` sets the caps.
     atheris.Setup([sys.argv[0], str(corpus), *flags.split()], check, custom_mutator=mutator)
     with contextlib.suppress(SystemExit):
         atheris.Fuzz()

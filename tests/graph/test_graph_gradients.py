@@ -58,3 +58,21 @@ def test_in_a_traced_function_but_not_eagerly():
     assert [float(grad) for grad in tf.function(slopes)(tf.constant(2.0))] == [12, 4]
     with pytest.raises(RuntimeError, match="GradientTape"):
         slopes(tf.constant(2.0))
+
+
+@pytest.mark.parametrize("has_own_gradient", [False, True])
+def test_a_files_symbolic_gradient(v1, both, has_own_gradient):
+    from tensorflow.python.framework.function import Defun
+
+    @Defun("float32", "float32", "int32", "float32")
+    def own(x, y, n, grad):
+        return grad * 7, grad * x, n * 0
+
+    @Defun("float32", "float32", "int32", grad_func=own if has_own_gradient else None)
+    def function(x, y, n):
+        return v1.tanh(x * y) * v1.cast(n, "float32") + x
+
+    x, y = v1.placeholder("float32", [None]), v1.placeholder("float32", [None])
+    grads = v1.gradients(function(x, y, 3), [x, y])
+    assert grads[0].op.type == "SymbolicGradient"
+    both().run(grads, {x: [0.5, -1], y: [2, 0.25]})

@@ -1,7 +1,10 @@
 """One small Keras export of each kind. `scripts/check_architectures.py` checks the full-size ones."""
 
 import architectures
+import numpy as np
 import pytest
+
+import rillet
 
 VOCABULARY = 50
 
@@ -79,3 +82,14 @@ def test_export_agrees_with_tensorflow(name, tensorflow, tmp_path):
     inputs = keras.Input(shape, dtype=dtype)
     model = keras.Model(inputs, build(keras.layers, inputs))
     assert architectures.relative_error(model, make_inputs, tmp_path) < architectures.TOLERANCE
+
+
+def test_a_stateful_export_carries_its_state_between_calls(tensorflow, tmp_path):
+    keras = tensorflow.keras
+    keras.utils.set_random_seed(0)
+    cells = [getattr(keras.layers, kind)(4, return_sequences=True, stateful=True) for kind in ("LSTM", "GRU")]
+    keras.Sequential([keras.Input((2, 3), batch_size=2), *cells]).export(tmp_path, verbose=False)
+    models, x = [each.saved_model.load(str(tmp_path)) for each in (rillet, tensorflow)], np.ones((2, 2, 3), "float32")
+    mine, theirs = ([model.serve(x).numpy() for _ in range(3)] for model in models)
+    assert np.abs(theirs[1] - theirs[0]).max() > 0.01
+    np.testing.assert_allclose(mine, theirs, atol=1e-6)

@@ -48,6 +48,15 @@ def grant(fed: Iterable[bytes], own: Sequence[str]) -> None:
     _granted.set((frozenset(fed), own))
 
 
+def current_grant() -> Any:
+    return _granted.get()
+
+
+def granting(earlier: Any) -> AbstractContextManager[None]:
+    """For work that a call began, such as reading a dataset: within this block, its `current_grant` holds again."""
+    return _setting(_granted, earlier)
+
+
 def confined() -> AbstractContextManager[None]:
     """Every file access in this block is checked."""
     return _setting(_confined, True)

@@ -37,6 +37,7 @@ _STATEFUL_TWINS = {
 # Ops that differ from a later one only in name, or in passing as a reference a handle that never changes.
 RENAMED = {
     "PlaceholderV2": "Placeholder",
+    "SymbolicGradient": "StatefulPartitionedCall",  # Of the gradient of the function that it names.
     "TensorArrayPack": "_TensorArrayPack",
     "TensorArrayUnpack": "_TensorArrayUnpack",
     **{
@@ -216,11 +217,12 @@ class ImportedOperation(Operation):
     def _given(self, op: Op) -> dict[str, Any]:
         """The attributes in the file that the op declares."""
         kinds, attributes, library = op.signature.kinds, self.proto.attr, self.namespace.library
+        function = library.gradient if self.proto.op == "SymbolicGradient" else library.function
         given = {}
         for key in attributes:
             if key in kinds:
                 try:
-                    given[key] = decode(attributes[key], kinds[key][0], library.function)
+                    given[key] = decode(attributes[key], kinds[key][0], function)
                 except TypeError as error:
                     raise TypeError(f"`{key}` {error}.") from None
             elif not key.startswith("_") and key not in op.signature.ignores:

@@ -105,6 +105,18 @@ class Library:
                 self._reading.remove(key)
         return self._functions[name]
 
+    def gradient(self, name: str) -> Function:
+        """The function from this one's inputs, and its outputs' gradients, to its inputs' gradients."""
+        if name in self.gradients:
+            return self.function(self.gradients[name])
+        function, rule = self.function(name), catalog.require("_SymbolicGradient").function
+        specs = [Spec(x.dtype, None, x.spec.contents) for x in (*function.inputs, *function.outputs)]
+        try:
+            with using(runtime()):
+                return trace(lambda *tensors: rule(tensors, Tout=(), f=function), specs, f"{name}_gradient")
+        except LookupError as error:
+            raise invalid(f"the function {name!r} cannot be differentiated: {error}") from None
+
     def _read(self, definition: Any) -> ImportedFunction:
         signature, graph = definition.signature, Graph()
         namespace = Namespace(graph, self)

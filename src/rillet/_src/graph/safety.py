@@ -21,11 +21,13 @@ from rillet._src.ops.resources import Resources
 FILE_OPS = frozenset([
     "InitializeTableFromTextFile", "InitializeTableFromTextFileV2", "MatchingFiles", "PrintV2", "ReadFile",
     "Restore", "RestoreSlice", "RestoreV2", "WriteFile", "Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints",
+    "FixedLengthRecordDatasetV2", "TextLineDataset", "TFRecordDataset",
 ])  # fmt: skip
 _CALLBACKS = "PyFunc", "PyFuncStateless", "EagerPyFunc"  # Their tokens could name functions of this process.
 _FAMILIES = frozenset([
-    "calls", "candidates", "clock", "dataflow", "debugging", "fractional_pooling", "image_crops", "printing", "random",
-    "random_sampling", "random_seeds", "references", "serving", "tables", "tensor_arrays", "training", "variables",
+    "calls", "candidates", "clock", "dataflow", "debugging", "fractional_pooling", "image_crops", "imported_datasets",
+    "imported_iterators", "printing", "random", "random_sampling", "random_seeds", "references", "serving", "tables",
+    "tensor_arrays", "training", "variables",
 ])  # fmt: skip
 
 

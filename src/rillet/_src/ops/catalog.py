@@ -9,17 +9,19 @@ from rillet._src.core.sharing import importing
 
 # Most models need only these.
 _COMMON = ["basic", "calls", "variables", "activations", "convolution", "pooling", "normalization"]
+# Only files hold these ops, whose kernels need later packages. They are looked at last.
+_OF_FILES = ["autodiff.symbolic", "data.imported_datasets", "data.imported_iterators"]
 
 
 def _families() -> list[str]:
     names = [module.name for module in pkgutil.iter_modules(ops.__path__)]
-    return sorted(names, key=lambda name: name not in _COMMON)
+    return [f"ops.{name}" for name in sorted(names, key=lambda name: name not in _COMMON)] + _OF_FILES
 
 
 def find(name: str) -> Op | None:
     with importing:  # An op is registered before it has its rules.
         for family in () if name in REGISTRY else _families():
-            importlib.import_module(f"{ops.__name__}.{family}")
+            importlib.import_module(f"rillet._src.{family}")
             if name in REGISTRY:
                 break
     return REGISTRY.get(name)

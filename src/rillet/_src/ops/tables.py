@@ -381,8 +381,8 @@ def initialize_from_file(
     lines = files.read_bytes(path).replace(b"\r", b"").split(b"\n")
     lines = (lines if lines[-1] else lines[:-1])[: vocab_size if vocab_size >= 0 else None]
     if len(lines) < max(vocab_size, 1):
-        raise invalid(f"{path!r} has {len(lines)} lines, but must have at least {max(vocab_size, 1)}.")
+        raise invalid(f"{files.as_path(path)} has {len(lines)} lines, but must have at least {max(vocab_size, 1)}.")
     if b"" in lines:
-        raise invalid(f"line {lines.index(b'') + 1} of {path!r} is empty.")
+        raise invalid(f"line {lines.index(b'') + 1} of {files.as_path(path)} is empty.")
     keys = _column(lines, key_index, delimiter, offset, table.key_dtype)
     table.replace(keys, _column(lines, value_index, delimiter, offset, table.value_dtype))

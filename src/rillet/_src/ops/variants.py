@@ -80,6 +80,17 @@ def optional_has_value(optional: Array) -> bool:
     return _components(optional) is not None
 
 
+def check_components(components: Sequence[Array], output_types: DTypes, output_shapes: Shapes) -> Sequence[Array]:
+    fits = (
+        x.dtype == d.numpy and s.is_compatible_with(TensorShape.of(x.shape))
+        for x, d, s in zip(components, output_types, output_shapes)
+    )
+    if len(components) != len(output_types) or not all(fits):
+        held = [f"{dtypes.of_numpy(x.dtype).name}{list(x.shape)}" for x in components]
+        raise invalid(f"the value holds {held}, but types {output_types} and shapes {output_shapes} are asked for.")
+    return components
+
+
 @kernel(
     "OptionalGetValue", "variant -> components: *output_types", shape=lambda optional, **attrs: attrs["output_shapes"]
 )
@@ -87,14 +98,7 @@ def optional_get_value(optional: Array, *, output_types: DTypes, output_shapes: 
     components = _components(optional)
     if components is None:
         raise invalid("the optional has no value.")
-    fits = (
-        x.dtype == d.numpy and s.is_compatible_with(TensorShape.of(x.shape))
-        for x, d, s in zip(components, output_types, output_shapes)
-    )
-    if len(components) != len(output_types) or not all(fits):
-        held = [f"{dtypes.of_numpy(x.dtype).name}{list(x.shape)}" for x in components]
-        raise invalid(f"the optional holds {held}, but types {output_types} and shapes {output_shapes} are asked for.")
-    return components
+    return check_components(components, output_types, output_shapes)
 
 
 @optional_get_value.gradient
