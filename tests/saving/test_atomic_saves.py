@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import rillet as tf
-from rillet._src.files import atomic
+from rillet._src.files import folders
 
 CHANGES = ["replace", "rename", "link", "unlink", "mkdir", "rmdir", "chmod"]
 
@@ -28,7 +28,7 @@ class Disk:
 
     def __init__(self, patch, limit, error, lasting):
         self.count, self.limit, self.error, self.lasting = 0, limit, error, lasting
-        for owner, name in [*((os, name) for name in CHANGES), (atomic, "exchange")]:
+        for owner, name in [*((os, name) for name in CHANGES), (folders, "exchange")]:
             patch.setattr(owner, name, self.guarded(getattr(owner, name)))
         real_open = open
 
@@ -136,7 +136,7 @@ def test_a_failure_at_every_change(tmp_path, monkeypatch, kind, lacks, failure):
         (tmp_path / str(version)).mkdir()
         (tmp_path / str(version) / "asset").write_text(str(version))
     for name in lacks:
-        monkeypatch.setattr(atomic if name == "exchange" else os, name, unsupported)
+        monkeypatch.setattr(folders if name == "exchange" else os, name, unsupported)
     monkeypatch.setattr(shutil, "copy2", copy)
     saver.save(folder, 1)
     (folder / "assets.extra").mkdir()
@@ -223,7 +223,7 @@ def test_other_places(tmp_path, monkeypatch):
 def synced(monkeypatch):
     """The inodes that have been synced before each rename over a file or exchange of folders, and in the end."""
     inodes, moments = set(), []
-    fsync, replace, exchange = os.fsync, os.replace, atomic.exchange
+    fsync, replace, exchange = os.fsync, os.replace, folders.exchange
 
     def noting(function):
         def noted(source, target):
@@ -235,7 +235,7 @@ def synced(monkeypatch):
 
     monkeypatch.setattr(os, "fsync", lambda file: inodes.add(os.fstat(file).st_ino) or fsync(file))
     monkeypatch.setattr(os, "replace", noting(replace))
-    monkeypatch.setattr(atomic, "exchange", noting(exchange))
+    monkeypatch.setattr(folders, "exchange", noting(exchange))
     return inodes, moments
 
 

@@ -8,7 +8,6 @@ from rillet._src.autodiff import graphs as _graphs
 from rillet._src.autodiff.callbacks import py_func
 from rillet._src.core.shapes import Dimension
 from rillet._src.graph import legacy as _legacy
-from rillet._src.graph import legacy_flow as _flow
 from rillet._src.graph.building import (
     GraphKeys,
     add_to_collection,
@@ -49,20 +48,10 @@ from rillet._src.graph.building import global_variables_initializer as initializ
 from rillet._src.graph.building import local_variables_initializer as initialize_local_variables
 from rillet._src.graph.building import tables_initializer as initialize_all_tables
 from rillet._src.graph.building import variables_initializer as initialize_variables
-from rillet._src.graph.legacy import div, where
-from rillet._src.graph.legacy_flow import (
+from rillet._src.graph.legacy import (
     batch_gather,
-    cond,
-    control_flow_v2_enabled,
     convert_to_tensor_or_indexed_slices,
-    disable_control_flow_v2,
-    disable_resource_variables,
-    disable_v2_behavior,
-    disable_v2_tensorshape,
-    enable_control_flow_v2,
-    enable_resource_variables,
-    enable_v2_behavior,
-    enable_v2_tensorshape,
+    div,
     report_uninitialized_variables,
     to_bfloat16,
     to_complex64,
@@ -71,7 +60,19 @@ from rillet._src.graph.legacy_flow import (
     to_float,
     to_int32,
     to_int64,
-    while_loop,
+    where,
+)
+from rillet._src.graph.legacy_flow import cond, while_loop
+from rillet._src.graph.legacy_modes import (
+    control_flow_v2_enabled,
+    disable_control_flow_v2,
+    disable_resource_variables,
+    disable_v2_behavior,
+    disable_v2_tensorshape,
+    enable_control_flow_v2,
+    enable_resource_variables,
+    enable_v2_behavior,
+    enable_v2_tensorshape,
 )
 from rillet._src.graph.scopes import (
     colocate_with,
@@ -224,17 +225,17 @@ device: _Function = _legacy.older(_current.device, "device_name_or_function=devi
 arg_max: _Function = _legacy.older(_current.argmax, "input dimension=axis output_type name")
 arg_min: _Function = _legacy.older(_current.argmin, "input dimension=axis output_type name")
 random_poisson: _Function = _legacy.older(_sampling.poisson, "lam shape dtype seed name")
-assert_equal: _Function = _flow.with_data(_assertions.assert_equal, "x y")
-assert_greater: _Function = _flow.with_data(_assertions.assert_greater, "x y")
-assert_greater_equal: _Function = _flow.with_data(_assertions.assert_greater_equal, "x y")
-assert_less: _Function = _flow.with_data(_assertions.assert_less, "x y")
-assert_less_equal: _Function = _flow.with_data(_assertions.assert_less_equal, "x y")
-assert_none_equal: _Function = _flow.with_data(_assertions.assert_none_equal, "x y")
-assert_near: _Function = _flow.with_data(_assertions.assert_near, "x y rtol atol")
-assert_negative: _Function = _flow.with_data(_assertions.assert_negative, "x")
-assert_non_negative: _Function = _flow.with_data(_assertions.assert_non_negative, "x")
-assert_non_positive: _Function = _flow.with_data(_assertions.assert_non_positive, "x")
-assert_positive: _Function = _flow.with_data(_assertions.assert_positive, "x")
-assert_rank: _Function = _flow.with_data(_assertions.assert_rank, "x rank")
-assert_rank_at_least: _Function = _flow.with_data(_assertions.assert_rank_at_least, "x rank")
-assert_rank_in: _Function = _flow.with_data(_assertions.assert_rank_in, "x ranks")
+assert_equal: _Function = _legacy.with_data(_assertions.assert_equal, "x y")
+assert_greater: _Function = _legacy.with_data(_assertions.assert_greater, "x y")
+assert_greater_equal: _Function = _legacy.with_data(_assertions.assert_greater_equal, "x y")
+assert_less: _Function = _legacy.with_data(_assertions.assert_less, "x y")
+assert_less_equal: _Function = _legacy.with_data(_assertions.assert_less_equal, "x y")
+assert_none_equal: _Function = _legacy.with_data(_assertions.assert_none_equal, "x y")
+assert_near: _Function = _legacy.with_data(_assertions.assert_near, "x y rtol atol")
+assert_negative: _Function = _legacy.with_data(_assertions.assert_negative, "x")
+assert_non_negative: _Function = _legacy.with_data(_assertions.assert_non_negative, "x")
+assert_non_positive: _Function = _legacy.with_data(_assertions.assert_non_positive, "x")
+assert_positive: _Function = _legacy.with_data(_assertions.assert_positive, "x")
+assert_rank: _Function = _legacy.with_data(_assertions.assert_rank, "x rank")
+assert_rank_at_least: _Function = _legacy.with_data(_assertions.assert_rank_at_least, "x rank")
+assert_rank_in: _Function = _legacy.with_data(_assertions.assert_rank_in, "x ranks")

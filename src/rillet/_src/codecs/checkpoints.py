@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import re
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,6 +20,7 @@ from rillet._src.core import dtypes, garbage
 from rillet._src.core.cell import aligned_empty
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError, invalid
+from rillet._src.core.scoped import setting
 from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array
 
@@ -213,14 +214,9 @@ def open_checkpoint(prefix: Any) -> CheckpointReader:
     return kept[prefix]
 
 
-@contextmanager
-def reusing_readers() -> Iterator[None]:
+def reusing_readers() -> AbstractContextManager[None]:
     """Opens each checkpoint only once in this block. Old graphs have one restore op for each variable."""
-    token = _readers.set({})
-    try:
-        yield
-    finally:
-        _readers.reset(token)
+    return setting(_readers, {})
 
 
 def _text(name: Any) -> str:

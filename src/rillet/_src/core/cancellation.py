@@ -3,35 +3,25 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from threading import Event
 
 from rillet._src.core.errors import CancelledError, DeadlineExceededError
+from rillet._src.core.scoped import setting
 
 _watched: ContextVar[tuple[Event, ...]] = ContextVar("cancellation", default=())
 _deadline: ContextVar[float] = ContextVar("deadline", default=float("inf"))
 
 
-@contextmanager
-def cancelled_by(event: Event) -> Iterator[None]:
+def cancelled_by(event: Event) -> AbstractContextManager[None]:
     """The work in this block ends soon after `event` is set, or the event of a block around it."""
-    token = _watched.set((*_watched.get(), event))
-    try:
-        yield
-    finally:
-        _watched.reset(token)
+    return setting(_watched, (*_watched.get(), event))
 
 
-@contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
+def time_limit(seconds: float) -> AbstractContextManager[None]:
     """The loops in this block end soon after this time has passed."""
-    token = _deadline.set(min(_deadline.get(), time.monotonic() + seconds))
-    try:
-        yield
-    finally:
-        _deadline.reset(token)
+    return setting(_deadline, min(_deadline.get(), time.monotonic() + seconds))
 
 
 def check() -> None:

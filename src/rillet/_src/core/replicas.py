@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import NamedTuple
+
+from rillet._src.core.scoped import setting
 
 
 class Position(NamedTuple):
@@ -21,13 +22,8 @@ SAVING = Position(-1, 1, 0, None)  # A saved model has one copy of each variable
 position: ContextVar[Position | None] = ContextVar("position", default=None)
 
 
-@contextmanager
-def at(here: Position | None) -> Iterator[None]:
-    token = position.set(here)
-    try:
-        yield
-    finally:
-        position.reset(token)
+def at(here: Position | None) -> AbstractContextManager[None]:
+    return setting(position, here)
 
 
 def replica_count() -> int:

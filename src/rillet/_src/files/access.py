@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
 from rillet._src.core.errors import PermissionDeniedError
+from rillet._src.core.scoped import setting
 from rillet._src.files.paths import as_path, is_local, normalize
 
 _confined = ContextVar("confined", default=False)
@@ -16,15 +17,6 @@ _confined = ContextVar("confined", default=False)
 _allowed: ContextVar[tuple[tuple[str, ...], tuple[str, ...]]] = ContextVar("allowed", default=((), ()))
 # For the loaded function that started last: the strings that it was given, and its model's own folders.
 _granted: ContextVar[tuple[frozenset[bytes], Sequence[str]]] = ContextVar("granted", default=(frozenset(), ()))
-
-
-@contextmanager
-def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 def resolve(path: Any) -> str:
@@ -40,7 +32,7 @@ def allow_paths(read: Any = (), write: Any = ()) -> AbstractContextManager[None]
         return tuple(map(resolve, [paths] if isinstance(paths, str | bytes | os.PathLike) else paths))
 
     readable, writable = _allowed.get()
-    return _setting(_allowed, (readable + resolved(read), writable + resolved(write)))
+    return setting(_allowed, (readable + resolved(read), writable + resolved(write)))
 
 
 def grant(fed: Iterable[bytes], own: Sequence[str]) -> None:
@@ -54,12 +46,12 @@ def current_grant() -> Any:
 
 def granting(earlier: Any) -> AbstractContextManager[None]:
     """For work that a call began, such as reading a dataset: within this block, its `current_grant` holds again."""
-    return _setting(_granted, earlier)
+    return setting(_granted, earlier)
 
 
 def confined() -> AbstractContextManager[None]:
     """Every file access in this block is checked."""
-    return _setting(_confined, True)
+    return setting(_confined, True)
 
 
 def is_confined() -> bool:
@@ -69,13 +61,13 @@ def is_confined() -> bool:
 def checked_once(path: Any, writing: bool = False) -> AbstractContextManager[None]:
     """Checks `path` for a block that touches only files derived from it, such as a checkpoint's shards."""
     check(as_path(path), writing)
-    return _setting(_confined, False)
+    return setting(_confined, False)
 
 
 def checked_pattern(pattern: Any) -> AbstractContextManager[None]:
     """A pattern that was fed may match anything. For any other, each folder that it enters is checked too."""
     check(as_path(pattern))
-    return _setting(_confined, _confined.get() and not _is_fed(as_path(pattern)))
+    return setting(_confined, _confined.get() and not _is_fed(as_path(pattern)))
 
 
 def _is_within(path: str, roots: Sequence[str]) -> bool:

@@ -6,9 +6,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from rillet._src.core import dtypes
 from rillet._src.core.conversion import convert_to_tensor
+from rillet._src.core.dtypes import DType
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import catalog
+from rillet._src.graph import building
+from rillet._src.ops import basic, casting, catalog, gathering, joining, logic
+from rillet._src.ops.indexed_slices import IndexedSlices
 
 
 def older(function: Callable[..., Any], parameters: str) -> Callable[..., Any]:
@@ -59,3 +63,46 @@ def _resizer(op_name: str) -> Callable[..., Tensor]:
 
 _RESIZERS = [_resizer(f"Resize{kind}") for kind in ("Bilinear", "NearestNeighbor", "Bicubic", "Area")]
 resize_bilinear, resize_nearest_neighbor, resize_bicubic, resize_area = _RESIZERS
+
+
+def _caster(name: str, dtype: DType) -> Callable[..., Any]:
+    def convert(x: Any, name: str | None = f"To{name.capitalize()}") -> Any:
+        return casting.cast(x, dtype, name)
+
+    convert.__name__, convert.__doc__ = f"to_{name}", f"Casts to {dtype.name}."
+    return convert
+
+
+to_float, to_double = _caster("float", dtypes.float32), _caster("double", dtypes.float64)
+to_int32, to_int64, to_bfloat16, to_complex64, to_complex128 = (
+    _caster(dtype.name, dtype)
+    for dtype in (dtypes.int32, dtypes.int64, dtypes.bfloat16, dtypes.complex64, dtypes.complex128)
+)
+
+
+def convert_to_tensor_or_indexed_slices(value: Any, dtype: Any = None, name: str | None = None) -> Any:
+    if not isinstance(value, IndexedSlices):
+        return convert_to_tensor(value, dtype, name=name)
+    return IndexedSlices(convert_to_tensor(value.values, dtype), value.indices, value.dense_shape)
+
+
+def batch_gather(params: Any, indices: Any, name: str | None = None) -> Tensor:
+    """Gathers along the last axis of `indices`. The axes before it are batch axes."""
+    indices = convert_to_tensor(indices)
+    return gathering.gather(params, indices, batch_dims=len(indices.shape) - 1, name=name)
+
+
+def report_uninitialized_variables(var_list: Any = None, name: str = "report_uninitialized_variables") -> Tensor:
+    """The names of the variables that have no value yet, by default among all global and local ones."""
+    variables = building.global_variables() + building.local_variables() if var_list is None else var_list
+    names = basic.constant([variable.name.removesuffix(":0") for variable in variables], dtypes.string)
+    if not variables:
+        return names
+    unset = logic.logical_not(joining.stack([building.is_variable_initialized(each) for each in variables]))
+    return gathering.boolean_mask(names, unset, name=name)
+
+
+def with_data(assertion: Callable[..., Any], operands: str) -> Callable[..., Any]:
+    """An `assert_*` function with TensorFlow 1's arguments. Its error shows the operands in place of `data`."""
+    summarize = "summarize=" if "rank" in operands else "summarize"
+    return older(assertion, f"{operands} data= {summarize} message name")

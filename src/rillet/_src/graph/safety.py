@@ -23,7 +23,7 @@ FILE_OPS = frozenset([
     "Restore", "RestoreSlice", "RestoreV2", "WriteFile", "Save", "SaveSlices", "SaveV2", "MergeV2Checkpoints",
     "FixedLengthRecordDatasetV2", "TextLineDataset", "TFRecordDataset",
 ])  # fmt: skip
-_CALLBACKS = "PyFunc", "PyFuncStateless", "EagerPyFunc"  # Their tokens could name functions of this process.
+PYTHON_OPS = "PyFunc", "PyFuncStateless", "EagerPyFunc"  # Their tokens could name functions of this process.
 _FAMILIES = frozenset([
     "calls", "candidates", "clock", "dataflow", "debugging", "fractional_pooling", "image_crops", "imported_datasets",
     "imported_iterators", "printing", "random", "random_sampling", "random_seeds", "references", "serving", "tables",
@@ -48,7 +48,7 @@ class Scoped(Op):
 
 
 def is_allowed(op: Op) -> bool:
-    if op.name in _CALLBACKS:
+    if op.name in PYTHON_OPS:
         return False
     return not op.stateful or op.name in FILE_OPS or op.function.__module__.rpartition(".")[2] in _FAMILIES
 

@@ -6,8 +6,8 @@ member is alone.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,6 +18,7 @@ from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.elementwise import same_shape
 from rillet._src.core.errors import invalid
 from rillet._src.core.op import Op, kernel
+from rillet._src.core.scoped import setting
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, normalize_axis
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import casting, creation, gathering, logic, reductions, shaping
@@ -62,14 +63,9 @@ def communicator() -> Communicator:
     return _communicator.get()
 
 
-@contextmanager
-def communicating(communicator: Communicator) -> Iterator[None]:
+def communicating(communicator: Communicator) -> AbstractContextManager[None]:
     """The collectives that run in this block go through `communicator`."""
-    token = _communicator.set(communicator)
-    try:
-        yield
-    finally:
-        _communicator.reset(token)
+    return setting(_communicator, communicator)
 
 
 @kernel("_CollectiveRank", "-> int32", shape=lambda: (), stateful=True, differentiable=False)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from rillet._src.core.scoped import setting
 from rillet._src.core.sharing import Lock
 
 Resource = TypeVar("Resource")
@@ -39,14 +40,9 @@ class Resources:
             for container in list(self._containers) if containers is None else containers:
                 self._containers.pop(container or _DEFAULT_CONTAINER, None)
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
+    def in_use(self) -> AbstractContextManager[None]:
         """Makes these the resources that `shared` finds."""
-        token = current_resources.set(self)
-        try:
-            yield
-        finally:
-            current_resources.reset(token)
+        return setting(current_resources, self)
 
 
 current_resources: ContextVar[Resources] = ContextVar("resources", default=Resources())  # noqa: B039

@@ -4,26 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
+
+from rillet._src.core.scoped import setting
 
 _creators: ContextVar[tuple[Callable[..., Any], ...]] = ContextVar("creators", default=())
 
 
-@contextmanager
-def _in_force(creators: tuple[Callable[..., Any], ...]) -> Iterator[None]:
-    token = _creators.set(creators)
-    try:
-        yield
-    finally:
-        _creators.reset(token)
-
-
 def variable_creator_scope(variable_creator: Callable[..., Any]) -> Any:
     """In this block, `Variable(...)` returns `variable_creator(next_creator, **arguments)`. Inner blocks come first."""
-    return _in_force((*_creators.get(), variable_creator))
+    return setting(_creators, (*_creators.get(), variable_creator))
 
 
 class Creatable(type):
@@ -41,7 +33,7 @@ class Creatable(type):
             """With the first `count` creators. One that calls `Variable` itself does not come back to itself."""
             if not count:
                 return construct(**given)
-            with _in_force(creators[: count - 1]):
+            with setting(_creators, creators[: count - 1]):
                 return creators[count - 1](functools.partial(create, count - 1), **given)
 
         return create(len(creators), **arguments.arguments)

@@ -15,7 +15,7 @@ from rillet._src.core.logs import get_logger
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.trackable import DictWrapper, ListWrapper, source_of
 from rillet._src.core.type_specs import TensorSpec
-from rillet._src.files import atomic
+from rillet._src.files import folders
 from rillet._src.graph.function import Function, trace
 from rillet._src.ops import basic
 from rillet._src.ops.trackable_resources import Asset, TrackableResource
@@ -42,7 +42,7 @@ def write(obj: Any, export_dir: Any, signatures: Any, options: SaveOptions) -> N
         checkpoint.write_tensors(files.join(folder, "variables", "variables"), export.state)
         model_files.write_model(folder, export.model, export.assets)
 
-    atomic.Folder(files.as_path(export_dir), model_files.MODEL_FILES, model_files.is_own).replace(build)
+    folders.Folder(files.as_path(export_dir), model_files.MODEL_FILES, model_files.is_own).replace(build)
 
 
 class Export:

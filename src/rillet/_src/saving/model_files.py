@@ -12,7 +12,7 @@ from rillet._src import files
 from rillet._src.codecs import protos
 from rillet._src.core import garbage, limits
 from rillet._src.core.errors import DataLossError, NotFoundError, OpError, PermissionDeniedError
-from rillet._src.files import access, atomic
+from rillet._src.files import access, atomic, folders
 
 MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 INIT_SIGNATURE = "__saved_model_init_op"
@@ -67,7 +67,7 @@ def contains_saved_model(export_dir: Any) -> bool:
 
 def whole_state(folder: str) -> str:
     """The folder itself or, if a save into it was cut short where folders cannot be swapped, the new state in it."""
-    return files.join(folder, atomic.STAGING) if atomic.is_staged(folder, MODEL_FILES) else folder
+    return files.join(folder, folders.STAGING) if folders.is_staged(folder, MODEL_FILES) else folder
 
 
 class ModelFolder:
@@ -99,9 +99,9 @@ class ModelFolder:
     @property
     def own_paths(self) -> tuple[str, ...]:
         """What the model's ops may read. Links count only where the main file is one too, as in a download cache."""
-        folders = [files.join(self._root, name) for name in ("assets", "variables")]
+        inner = [files.join(self._root, name) for name in ("assets", "variables")]
         home = files.split(access.resolve(self.main))[0]
-        return (*folders, home) if home != self._root else tuple(folders)
+        return (*inner, home) if home != self._root else tuple(inner)
 
     def meta_graph(self, tags: str | Iterable[str] | None) -> Any:
         """The MetaGraph with exactly these tags or, given `None`, the only one."""

@@ -19,11 +19,11 @@ from rillet._src.graph.function import FuncGraph, Function, as_outputs, fill_out
 from rillet._src.graph.imported import ImportedOperation
 from rillet._src.graph.importer import ImportedFunction, Library
 from rillet._src.graph.nodes import Operation, SymbolicTensor
+from rillet._src.graph.safety import PYTHON_OPS
 from rillet._src.ops import basic, catalog, variables
 from rillet._src.ops.resources import ANONYMOUS
 from rillet._src.saving import loops
 
-_PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 # Older versions of TensorFlow lack these attributes, and read a node that leaves them at their defaults.
 _RECENT_ATTRIBUTES = ("grad_a", "grad_b", "grad_x", "grad_y", "validate_shape", "bad_indices_policy")
 
@@ -210,7 +210,7 @@ def _alone(node: Operation) -> Function:
 
 def _expansion(node: Operation, inputs: Sequence[Any]) -> Function:
     op = node.definition
-    if op.name in _PYTHON_OPS:
+    if op.name in PYTHON_OPS:
         raise UnimplementedError.of(f"Cannot save the node {node.name!r}: {op.name} runs Python, which no file holds.")
     if not op.composite:
         raise UnimplementedError.of(f"Cannot save the node {node.name!r}: TensorFlow has nothing like {op.name}.")
@@ -226,7 +226,7 @@ def _expansion(node: Operation, inputs: Sequence[Any]) -> Function:
 
 
 def _is_private(node: Operation) -> bool:
-    return node.type.startswith("_") or node.type in _PYTHON_OPS
+    return node.type.startswith("_") or node.type in PYTHON_OPS
 
 
 def _is_filler(node: Operation) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -12,6 +12,7 @@ from rillet._src.core import dtypes
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.names import eager_prefix, name_scope
+from rillet._src.core.scoped import setting
 from rillet._src.core.tensor import EagerTensor, Tensor, boxed
 from rillet._src.graph.control_flow import cond
 from rillet._src.graph.scopes import control_dependencies, no_op
@@ -95,14 +96,9 @@ def set_step(step: Any) -> None:
     _step.set(step)
 
 
-@contextmanager
-def record_if(condition: Any) -> Iterator[None]:
+def record_if(condition: Any) -> AbstractContextManager[None]:
     """Within this block, summaries are made only if `condition` holds: a bool, a tensor, or a function giving one."""
-    token = _condition.set(condition)
-    try:
-        yield
-    finally:
-        _condition.reset(token)
+    return setting(_condition, condition)
 
 
 def should_record_summaries() -> Tensor:

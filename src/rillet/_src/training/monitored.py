@@ -9,7 +9,7 @@ from typing import Any, Self
 from rillet._src.core.errors import OutOfRangeError
 from rillet._src.graph import building
 from rillet._src.graph.building import GraphKeys
-from rillet._src.graph.legacy_flow import report_uninitialized_variables
+from rillet._src.graph.legacy import report_uninitialized_variables
 from rillet._src.graph.scopes import get_default_graph, group
 from rillet._src.runtime.session import Session
 from rillet._src.saving.checkpoint_files import latest_checkpoint
