@@ -259,7 +259,7 @@ def draws(dataset: Array, *, advance: bool) -> Array:
     states = []
     for plan, times in _drawing(dataset):
         states.append({"seeds": first_seeds(plan), "passes": plan.shared.get("passes", 0)})
-        plan.shared["passes"] = states[-1]["passes"] + times * advance  # type: ignore[operator]
+        plan.shared["passes"] = states[-1]["passes"] + times * advance
     return boxed(json.dumps(states).encode())
 
 

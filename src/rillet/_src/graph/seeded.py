@@ -36,7 +36,8 @@ def with_own_streams(function: Function, path: str = "") -> Function:
     copies = dict(zip(map(id, function.inputs), inputs))
     with using(graph):
         for node in function.nodes:
-            outputs = _copy(graph, node, [copies[id(tensor)] for tensor in node.inputs], f"{path}/{node.name}")
+            with graph.device(node.device or None):
+                outputs = _copy(graph, node, [copies[id(tensor)] for tensor in node.inputs], f"{path}/{node.name}")
             copies.update(zip(map(id, node.outputs), outputs))
     outputs = [copies[id(tensor)] for tensor in function.outputs]
     return Function(function.name, graph, inputs, outputs, graph.nodes, function.captures)

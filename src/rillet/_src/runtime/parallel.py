@@ -122,7 +122,7 @@ class _Member(collectives.Communicator):
         return arrays
 
 
-def _run_together(job: Callable[[int], Sequence[Tensor]], count: int) -> list[Sequence[Tensor]]:
+def run_together(job: Callable[[int], Sequence[Tensor]], count: int) -> list[Sequence[Tensor]]:
     """Runs `job(rank)` for each rank, the first in this thread. One that fails cancels the others."""
     group = _Group(count)
     others = [workers.start(contextvars.copy_context().run, group.run, rank, job) for rank in range(1, count)]
@@ -214,16 +214,16 @@ class ParallelDevice(Device, Scoped):
 
         if self._is_local and _is_brief(op, parts):
             return self._join(op.name, [job(rank) for rank in range(len(parts))])
-        return self._join(op.name, _run_together(job, len(parts)))
+        return self._join(op.name, run_together(job, len(parts)))
 
     def call(self, function: Function, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         parts = self._split(function.name, inputs)
-        results = _run_together(lambda rank: self.components[rank].call(function, parts[rank]), len(parts))
+        results = run_together(lambda rank: self.components[rank].call(function, parts[rank]), len(parts))
         return self._join(function.name, results)
 
     def run_each(self, job: Callable[[int], Any]) -> list[Any]:
         """Calls `job(position)` for every component, each on a thread of its own, and gives the results."""
-        return _run_together(job, len(self.components))
+        return run_together(job, len(self.components))
 
     def _split(self, what: str, inputs: Sequence[Any]) -> list[list[Tensor]]:
         for position, tensor in enumerate(inputs):

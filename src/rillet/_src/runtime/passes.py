@@ -69,9 +69,11 @@ def _check_devices(function: Function) -> None:
             find_device(name)
 
 
-def _copy(
+def copy_nodes(
     name: str, inputs: Sequence[Any], outputs: Sequence[Any], nodes: Sequence[Operation], rule: Rule | None = None
 ) -> Function:
+    """A function that runs `nodes`, in this order, on new inputs."""
+
     def body(*arguments: Tensor) -> list[Tensor]:
         graph: Any = current.get().context
         values = dict(zip(inputs, arguments))
@@ -92,7 +94,7 @@ def _copy(
 
 def rewrite(function: Function, rule: Rule) -> Function:
     """A copy of a function, in which `rule(node, inputs)` makes each node's outputs. `None` keeps the node."""
-    new = _copy(function.name, function.inputs, function.outputs, function.nodes, rule)
+    new = copy_nodes(function.name, function.inputs, function.outputs, function.nodes, rule)
     return Function(new.name, new.graph, new.inputs, new.outputs, new.effects, [*function.captures, *new.captures])
 
 
@@ -116,4 +118,4 @@ def function_from_graph(
         if node.type == "Placeholder" or (body is not None and node not in body):
             raise invalid(f"{name!r} needs {node!r}, which is neither in its body nor one of its inputs.")
     needed = set(nodes)
-    return _copy(name, inputs, outputs, [node for node in nodes[0].graph.nodes if node in needed] if nodes else [])
+    return copy_nodes(name, inputs, outputs, [node for node in nodes[0].graph.nodes if node in needed] if nodes else [])

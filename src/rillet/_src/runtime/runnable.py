@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 
+from rillet._src.core import settings
 from rillet._src.core.specs import Array
 from rillet._src.graph.function import Function
 from rillet._src.graph.seeded import has_seeded, with_own_streams
@@ -20,5 +21,10 @@ def runnable(function: Function, bound: Sequence[Array] = (), polymorphic: bool 
     """An `Executable`, together with the streams of its seeded random ops."""
     from rillet._src.runtime.executable import Executable
 
-    executable = Executable(with_own_streams(function), bound, polymorphic)
+    written, kind = with_own_streams(function), Executable
+    if (settings.logical_cpus or 1) > 1:
+        from rillet._src.runtime.side_by_side import SideBySide, rounds_of
+
+        kind = SideBySide if rounds_of(written) else kind  # type: ignore[assignment]
+    executable = kind(written, bound, polymorphic)
     return partial(run_unless_owned, {}, executable) if has_seeded(function) else executable

@@ -20,7 +20,7 @@ from rillet._src.graph.ordering import postorder
 from rillet._src.ops import calls, collectives
 from rillet._src.runtime.devices import Device, all_devices, find_device, home_of
 from rillet._src.runtime.packed import COMPOSITE, part_for, task_of
-from rillet._src.runtime.parallel import _run_together
+from rillet._src.runtime.parallel import run_together
 from rillet._src.runtime.passes import rewrite
 
 _PLANS_KEPT = 1024  # A parallel device needs one for each component.
@@ -223,7 +223,7 @@ def _run(part: _Part | _Team, values: dict[SymbolicTensor, Tensor]) -> Sequence[
         if _are_requests(members := part.members):
             results = _request(members, values, meet=True)
         else:
-            results = _run_together(lambda rank: _run(members[rank], values), len(members))
+            results = run_together(lambda rank: _run(members[rank], values), len(members))
         return [tensor for outputs in results for tensor in outputs]
     inputs = _inputs(part, values)
     if isinstance(part.body, Operation):
@@ -244,7 +244,7 @@ def _run_round(parts: Sequence[_Part | _Team], values: dict[SymbolicTensor, Tens
     elif communicator.size == 1 and _are_requests(parts):
         results = _request(parts, values, meet=False)
     else:
-        results = _run_together(job, len(parts))
+        results = run_together(job, len(parts))
     for part, outputs in zip(parts, results):
         values.update(zip(part.outputs, outputs))
 
