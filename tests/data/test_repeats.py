@@ -1,6 +1,8 @@
 """Pipelines that are built again share traces and first elements, and nobody can tell."""
 
+import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rillet as tf
+from rillet._src.data import recording
 
 Dataset = tf.data.Dataset
 
@@ -28,7 +31,7 @@ def indices(count, size):
 
 
 def test_an_equal_pipeline_is_neither_traced_nor_planned_again():
-    indices(5, 2)
+    indices(5, 2), indices(5, 2)
     assert indices(5, 2)._handle.array[()] is indices(5, 2)._handle.array[()]
 
 
@@ -114,6 +117,7 @@ def test_equal_ops_in_one_trace_stay_apart_for_tapes():
 
 def test_a_tensor_of_an_earlier_trace_is_refused():
     kept = []
+    Dataset.range(1).map(tf.identity)
     Dataset.range(1).map(lambda x: kept.append(x * 7) or x)
     with pytest.raises(TypeError, match="another trace"):
         Dataset.range(1).map(lambda x: x + kept[0])
@@ -127,6 +131,19 @@ def test_an_error_comes_in_every_pass_after_the_same_elements():
             with pytest.raises(tf.errors.InvalidArgumentError):
                 next(iterator)
         assert values(iterator) == [6]
+
+
+def test_a_dropped_recording_is_freed():
+    def function(x):
+        graphs.append(weakref.ref(x.graph))
+        return Dataset.from_tensors(x).repeat(x)
+
+    graphs = []
+    for _ in range(3):
+        Dataset.range(1).flat_map(function)
+    recording._idle.cache_clear()
+    gc.collect()
+    assert not any(graph() for graph in graphs)
 
 
 def test_threads_trace_at_once():

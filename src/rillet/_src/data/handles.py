@@ -26,6 +26,7 @@ from rillet._src.ops.variants import OptionalValue
 
 _QUICK = 2e-3  # Seconds. While reads take less, each asks for more elements than the last.
 _AHEAD = 1024
+_TENSOR: Any = object()
 _EFFECT: dict[str, Any] = {"stateful": True, "differentiable": False}
 
 
@@ -37,7 +38,10 @@ class Recipe:
     """Makes a plan from the values of its tensors. A tensor among the arguments becomes a Python value."""
 
     def __init__(self, kind: type[Stream], count: int, arguments: Sequence[Any]) -> None:
-        self.kind, self.count, self.arguments = kind, count, arguments
+        # Without the tensors. Their graph holds this in an array, and Python cannot collect a cycle through one.
+        self.arguments = [Tensors([_TENSOR] * len(x)) if isinstance(x, Tensors) else x for x in arguments]
+        self.arguments = [_TENSOR if isinstance(x, Tensor) else x for x in self.arguments]
+        self.kind, self.count = kind, count
         self.pure = all(getattr(part, "pure", True) for part in (kind, *arguments))
 
     def plan(self, arrays: Sequence[Array]) -> Plan:
@@ -48,7 +52,7 @@ class Recipe:
                 return [next(remaining) for _ in argument]
             if isinstance(argument, Traced):
                 return Call(argument, [next(remaining) for _ in argument.captures])
-            return next(remaining).tolist() if isinstance(argument, Tensor) else argument
+            return next(remaining).tolist() if argument is _TENSOR else argument
 
         inputs = [next(remaining).item() for _ in range(self.count)]
         return Plan(self.kind, inputs, list(map(value, self.arguments)))

@@ -6,6 +6,7 @@ calls the ops of an earlier trace, in that order and with those arguments, it ge
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -23,8 +24,8 @@ from rillet._src.graph.nodes import Operation, SymbolicTensor
 _BY_VALUE = frozenset([int, str, type(None), DType, type])
 _LARGEST_CONSTANT = 256  # Bytes.
 _MOST_NODES = 48  # In one trace.
-_NODES_KEPT = 1024  # In all the traces for one kind of element.
-_RECORDINGS_KEPT = 32
+_NODES_KEPT = 512  # In all the traces for one kind of element.
+_RECORDINGS_KEPT = 128
 
 
 class NoKeyError(Exception):
@@ -159,20 +160,23 @@ class Recording(FuncGraph):
         return Traced(copy, is_shared=True)
 
 
-_idle: dict[Any, Recording] = {}
+@functools.lru_cache(maxsize=_RECORDINGS_KEPT)
+def _idle(*specs: Any) -> list[Recording | None]:
+    """The recording for a kind of element, unless a thread is using it. Its first trace is not worth recording."""
+    return [None]
 
 
 def trace_element(function: Callable[..., Sequence[Tensor]], specs: Sequence[TensorSpec]) -> Traced:
     """Traces a function from flat tensors to a list of them."""
-    if current.get() is not PLAIN:
-        return Traced(trace(function, [spec.input_spec() for spec in specs], "element"))
-    key = tuple([(spec.dtype, spec.shape.sizes) for spec in specs])
-    graph = _idle.pop(key, None)  # Meanwhile no other thread has it.
-    if graph is None or graph.is_edited:
+    idle = _idle(*[(spec.dtype, spec.shape.sizes) for spec in specs])
+    try:
+        graph = idle.pop() if current.get() is PLAIN else None
+    except IndexError:
         graph = Recording(specs)
+    if graph is None:
+        return Traced(trace(function, [spec.input_spec() for spec in specs], "element"))
+    graph = Recording(specs) if graph.is_edited else graph
     traced, is_reusable = graph.run(function)
     if is_reusable:
-        if len(_idle) >= _RECORDINGS_KEPT:
-            _idle.clear()
-        _idle[key] = graph
+        idle[:] = [graph]
     return traced

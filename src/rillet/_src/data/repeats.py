@@ -19,7 +19,7 @@ class _FixedPlan(Plan):
         return _Remembered(self, origin)
 
 
-@functools.lru_cache(maxsize=128)
+@functools.lru_cache(maxsize=256)
 def fixed_plan(kind: type[Stream], count: int, *parts: Any) -> Plan:
     """The parts are `count` inputs, then the arguments."""
     return _FixedPlan(kind, parts[:count], parts[count:])
