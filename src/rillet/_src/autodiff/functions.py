@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from rillet._src.autodiff.backward import STEP_RULES, Gradients, Recording, backward, reached, steps_of
 from rillet._src.autodiff.inlining import inlined
+from rillet._src.autodiff.trips import source_of
 from rillet._src.autodiff.values import dense, gradient_spec, zeros_like
 from rillet._src.core import dtypes, nest, settings
 from rillet._src.core.context import current, runtime, using
@@ -21,6 +22,9 @@ from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.ops import basic, lists
 from rillet._src.ops.list_values import TensorList
 from rillet._src.ops.variable import variables_of, watch_variables
+
+# A loop keeps these results. It computes others again, which costs less than storing and loading them.
+_COSTLY = {"MatMul", "BatchMatMulV2", "Einsum", "Conv2D", "Conv3D", "Tanh", "Sigmoid", "Exp", "Softmax", "Relu"}
 
 
 class Backward(NamedTuple):
@@ -58,12 +62,20 @@ class _BackwardGraph(FuncGraph):
         return super().execute(op, inputs, attrs, name)
 
 
+def _costly_and_varying(graph: FuncGraph, inputs: Sequence[Any], outputs: Sequence[Any]) -> set[Operation]:
+    varying = {before.op for before, after in zip(inputs, outputs) if source_of(after) is not before}
+    for node in graph.nodes:
+        if any(tensor.op in varying for tensor in node.inputs):
+            varying.add(node)
+    return {node for node in varying if node.type in _COSTLY}
+
+
 class Derivative:
     """A function's derivative by its `wanted` inputs.
 
-    `forward` gives the function's outputs and then the residuals. With `recomputing`, these are only the results of
-    stateful ops, and a backward function starts again from them and the inputs. `order` is how often the
-    result is expected to be differentiated.
+    `forward` gives the function's outputs and then the residuals. With `recomputing`, for a loop's body, these are only
+    the results of stateful and costly ops, and a backward function starts again from them and the inputs.
+    `order` is how often the result is expected to be differentiated.
     """
 
     def __init__(
@@ -79,6 +91,7 @@ class Derivative:
         self._sources = [tensor for tensor, want in zip(self._inputs, wanted) if want]
         with using(self.graph):
             self._outputs: list[Any] = inlined(function, self._inputs)
+        self._worth_keeping = _costly_and_varying(self.graph, self._inputs, self._outputs) if recomputing else None
         at_hand = {id(tensor) for tensor in (*self._inputs, *([] if recomputing else self._outputs))}
         self.residuals: list[Any] = []
         # Other nodes can be run again if a higher order turns out to need more, but these must keep it now.
@@ -129,7 +142,7 @@ class Derivative:
             return True
         # The compiler must see where constants and sizes come from.
         is_size = node.type in size_values.SIZE_OPS and tensor.dtype.is_integer and size_values.is_small(tensor.spec)
-        if self._recomputing or is_size or node.type == "Const":
+        if is_size or node.type == "Const" or (self._worth_keeping is not None and node not in self._worth_keeping):
             return False
         return self._places is None or id(tensor) in self._places
 

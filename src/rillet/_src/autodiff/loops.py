@@ -1,7 +1,7 @@
 """The gradient of `While`.
 
-The forward node is changed to keep, in tensor lists, what each iteration started from and what its stateful ops gave.
-The backward loop goes through those in reverse, computing each iteration again and then its gradient.
+The forward node is changed to keep, in tensor lists, what each iteration started from and what its stateful and costly
+ops gave. The backward loop goes through those in reverse, computing the rest of each iteration again.
 """
 
 from __future__ import annotations
@@ -35,6 +35,7 @@ class _History(NamedTuple):
     derivative: Derivative
     constant: list[int]  # Reads of variables that the loop does not write, which are made once, before it.
     listed: list[int]
+    is_counted: bool
 
 
 def _spread(body: Function, wanted: Sequence[bool]) -> list[bool]:
@@ -96,7 +97,7 @@ def _keep_history(node: Operation, inputs: Sequence[Tensor], split: Derivative, 
 
     specs = [plain_spec(tensor) for tensor in (*forward.inputs, *extra)]
     new_body = trace(body, specs, forward.name)
-    new_body.derived["history"] = _History(split, constant, listed)
+    new_body.derived["history"] = _History(split, constant, listed, trips is not None)
     extend(node, *loop_op(trace(proceeds, specs, cond.name), new_body), extra)
 
 
@@ -128,13 +129,15 @@ def _run_backward(history: _History, step: Step, grads: Gradients, carried: list
     moving = [i for i in range(count) if carried[i] or (unchanged[i] and found[i] is not None)]
     kept = dict(zip(history.listed, outputs[count + 1 + len(history.constant) :]))
 
-    def body(remaining: Tensor, *totals: Tensor) -> list[Tensor]:
-        iteration, before = remaining - 1, dict(zip(moving, totals))
+    trips = inputs[count + 1 + len(history.constant) + len(kept)] if history.is_counted else outputs[count]
+
+    def body(done: Tensor, *totals: Tensor) -> list[Tensor]:
+        iteration, before = trips - 1 - done, dict(zip(moving, totals))
         values = dict(enumerate(inputs[:count])) | dict(zip(history.constant, inputs[count + 1 :]))
         for place, stored in kept.items():
             values[place] = lists.get_item(stored, iteration, encoded(inner[place].shape), inner[place].dtype)
         after = split.gradients(values, [before[i] if carried[i] else None for i in range(count)])
-        results = [iteration]
+        results = [done + 1]
         for i in moving:
             if carried[i]:
                 results.append(_no_gradient_yet(values[i]) if after[i] is None else dense(after[i]))
@@ -145,9 +148,8 @@ def _run_backward(history: _History, step: Step, grads: Gradients, carried: list
     ends = [inputs[i] if unchanged[i] else outputs[i] for i in moving]
     start = [_no_gradient_yet(end) if grads[i] is None else dense(grads[i]) for i, end in zip(moving, ends)]
     specs = [plain_spec(outputs[count]), *(gradient_spec(inner[i].spec) for i in moving)]
-    results = dict(
-        zip(moving, loop(lambda left, *_: left > 0, body, [outputs[count], *start], specs, "while_grad")[1:])
-    )
+    _, *totals = loop(lambda done, *_: done < trips, body, [convert_to_tensor(0), *start], specs, "while_grad")
+    results = dict(zip(moving, totals))
     return [results.get(i, grads[i] if unchanged[i] else None) for i in range(count)]
 
 

@@ -40,7 +40,7 @@ def trip_count(cond: Function, body: Function, inputs: Sequence[Tensor]) -> Tens
     """The number of iterations, or `None` if only running the loop with its effects would tell."""
     if any(node.definition.stateful and node.type not in variables.READERS for node in cond.nodes):
         return None
-    count = _counted(cond.outputs[0], cond, body, inputs)
+    count = counted_trips(cond.outputs[0], cond, body, inputs)
     return _rehearsed(cond, body, inputs) if count is None else count
 
 
@@ -48,23 +48,26 @@ def _ancestors(tensor: SymbolicTensor) -> set[Operation]:
     return set(postorder([tensor.op], lambda node: [x.op for x in node.inputs]))
 
 
-def _counted(test: SymbolicTensor, cond: Function, body: Function, inputs: Sequence[Tensor]) -> Tensor | None:
+def counts_up(body: Function, place: int) -> bool:
+    """Whether each iteration adds 1 to this loop variable."""
+    step = source_of(body.outputs[place]).op
+    if step.type not in ("AddV2", "Add") or source_of(step.inputs[0]) is not body.inputs[place]:
+        return False
+    return step.inputs[1].shape.rank == 0 and basic.get_static_value(step.inputs[1]) == 1
+
+
+def counted_trips(test: SymbolicTensor, cond: Function, body: Function, inputs: Sequence[Tensor]) -> Tensor | None:
     """For tests of the form `counter < limit`, joined by `and`."""
     node = source_of(test).op
     if node.type == "LogicalAnd":
-        counts: list[Any] = [_counted(part, cond, body, inputs) for part in node.inputs]
+        counts: list[Any] = [counted_trips(part, cond, body, inputs) for part in node.inputs]
         return None if any(count is None for count in counts) else functools.reduce(arithmetic.minimum, counts)
     if node.type != "Less" or node.inputs[0].dtype is not dtypes.int32 or test.shape.rank != 0:
         return None
     counter, limit = map(source_of, node.inputs)
     place, used = next((i for i, x in enumerate(cond.inputs) if x is counter), None), _ancestors(limit)
     varies = any(x.op in used and not same for x, same in zip(cond.inputs, unchanged_by(body)))
-    if place is None or varies or any(each.definition.stateful for each in used):
-        return None
-    step = source_of(body.outputs[place]).op
-    if step.type not in ("AddV2", "Add") or source_of(step.inputs[0]) is not body.inputs[place]:
-        return None
-    if step.inputs[1].shape.rank != 0 or basic.get_static_value(step.inputs[1]) != 1:
+    if place is None or varies or any(each.definition.stateful for each in used) or not counts_up(body, place):
         return None
     end = recompute(limit, lambda _: None, {x.op: [value] for x, value in zip(cond.inputs, inputs)})
     return arithmetic.maximum(end, inputs[place]) - inputs[place]

@@ -5,10 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rillet._src.compiler import values
+from rillet._src.autodiff.trips import unchanged_by
+from rillet._src.compiler import counted_loops, partial_sums, values
 from rillet._src.compiler.kernels import Buffer, Control, Region
 from rillet._src.compiler.slots import Slot, When
-from rillet._src.compiler.values import DenseList, Flow, Stored, UnsupportedError, Value, current_region
+from rillet._src.compiler.symbols import is_even, unnamed
+from rillet._src.compiler.values import (
+    Contracted,
+    DenseList,
+    Flow,
+    Reduced,
+    Stored,
+    UnsupportedError,
+    Value,
+    current_region,
+)
 from rillet._src.core import dtypes
 from rillet._src.core.op import Op
 from rillet._src.core.shapes import NotStaticError
@@ -16,6 +27,8 @@ from rillet._src.core.signature import Attrs
 
 if TYPE_CHECKING:
     from rillet._src.compiler.specialisation import Specialiser
+
+_LARGEST_HALVED = 1 << 17  # For a larger weight, threads do better to share each step.
 
 
 def _truth(condition: Slot) -> Value:
@@ -130,11 +143,30 @@ def _native_if(
     return [output if same is None else same for same, output in zip(outer, outputs)]
 
 
-def _is_invariant(body: Any, position: int) -> bool:
-    tensor = body.outputs[position]
-    while tensor.op.type == "Identity":
-        tensor = tensor.op.inputs[0]
-    return tensor is body.inputs[position]
+def _partial_sums(start: Value, end: Value, regions: list[Region]) -> tuple[list[_Carry], Callable[[], Value]] | None:
+    """For a variable that gains sums over a batch, as a weight's gradient does: carries for each half of the batch, and
+    a function that gives its final value. The halves then never meet inside the loop."""
+    sums: list[Contracted | Reduced] = []
+    gains = [x for x in partial_sums.addends(end) if not isinstance(x, Stored)]
+    form = len(gains) == 1 and partial_sums.linear_form(gains[0], sums)
+    if not (form and sums and start.dtype in (dtypes.float32, dtypes.float64)):
+        return None
+    if any(type(x.count) is not int or x.count > _LARGEST_HALVED for x in sums):
+        return None
+    if not all(x.extents[0] >= 4 and is_even(x.extents[0]) for x in sums):
+        return None
+    carries = {}
+    for total in sums:
+        with values.within(regions[1]):
+            halves = partial_sums.in_parts(total, 2)
+            carry = carries[total] = _Carry(halves, regions[1].path[-2], regions[1])
+            carry.feed(regions[1], partial_sums.added(carry.read(), halves))
+        carry.feed(None, _zeros_like(halves))
+
+    def final() -> Value:
+        return partial_sums.added(start, form({x: partial_sums.sum_of_parts(c.read()) for x, c in carries.items()}))
+
+    return list(carries.values()), final
 
 
 def _while(specialiser: Specialiser, op: Op, inputs: list[Slot], attrs: Attrs) -> list[Slot]:
@@ -142,7 +174,8 @@ def _while(specialiser: Specialiser, op: Op, inputs: list[Slot], attrs: Attrs) -
     parent, variables, checks = current_region.get(), specialiser.variables, len(specialiser.checks)
     if specialiser.demanding:
         raise UnsupportedError
-    starts = {at: slot.native for at, slot in enumerate(inputs) if not _is_invariant(attrs["body"], at)}
+    cond, body = attrs["cond"], attrs["body"]
+    starts = {at: inputs[at].native for at, same in enumerate(unchanged_by(body)) if not same}
     written: list[int] = []
     while True:
         mark, regions = specialiser.mark(), [Region(parent), Region(parent)]
@@ -160,12 +193,12 @@ def _while(specialiser: Specialiser, op: Op, inputs: list[Slot], attrs: Attrs) -
 
         with values.within(regions[0]):
             arguments, before = current(), dict(variables.written)
-            condition = _truth(specialiser.inline(attrs["cond"], arguments)[0])
+            condition = _truth(specialiser.inline(cond, arguments)[0])
         if variables.written != before:
             raise UnsupportedError
         with values.within(regions[1]):
             arguments, before = current(), dict(variables.written)
-            results = specialiser.inline(attrs["body"], arguments)
+            results = specialiser.inline(body, arguments)
         new = [key for key, value in variables.written.items() if before.get(key) is not value and key not in written]
         shaped = {at: like for at in starts if not _dense(starts[at]) and (like := _dense(results[at].native))}
         if not (new or shaped):
@@ -173,14 +206,24 @@ def _while(specialiser: Specialiser, op: Op, inputs: list[Slot], attrs: Attrs) -
         specialiser.rewind(mark)
         written += new
         starts.update({at: starts[at]._replace(stacked=_zeros_like(like)) for at, like in shaped.items()})
+    trips = counted_loops.trips_of(cond, body, inputs)
+    updates = {} if trips is None else counted_loops.sole_updates(cond, body)
+    halved = {}
     for (kind, key), carry in carries.items():
         start, end = initial[kind, key], variables.read(key) if kind == "variable" else _dense(results[key].native)
         assert start is not None
-        carry.feed(None, start)
+        update = updates.get(key) if kind == "input" else None
+        if not (update and counted_loops.fills_in_order(update, body, inputs) and trips == unnamed(start.shape[0])):
+            carry.feed(None, start)
         carry.feed(regions[1], end or _zeros_like(start))
+        if update and update.type == "AddV2" and end and (found := _partial_sums(start, end, regions)):
+            halved[key] = found
     flow = _flow(specialiser, True, regions, condition, checks)
+    flow.step.trips = trips
     finals = current()
-    for carry in carries.values():
+    for at, (_, final) in halved.items():
+        finals[at] = specialiser.holding(final())
+    for carry in [*carries.values(), *(carry for halves, _ in halved.values() for carry in halves)]:
         carry.attach(flow)
     outputs = [slot if at in starts else specialiser.slot(slot.dtype, When.NATIVE) for at, slot in enumerate(finals)]
     specialiser.record(op, attrs, inputs, outputs, When.NATIVE)

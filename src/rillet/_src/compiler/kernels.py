@@ -167,10 +167,9 @@ def merge_loops(loops: list[Loop], indices: list[Integer], ordered: frozenset[At
 
 
 def copy_kernel(source: Buffer, target: Buffer) -> Kernel:
-    index = loop_index("i", target.count)
-    return Kernel(
-        [Loop(index, target.count)], [Store(load(target, index.poly), load(source, index.poly))], is_copy=True
-    )
+    loops = [] if target.count == 1 else [Loop(loop_index("i", target.count), target.count)]
+    index = sum(loop.index.poly for loop in loops)
+    return Kernel(loops, [Store(load(target, index), load(source, index))], is_copy=True)
 
 
 @dataclass(eq=False)
@@ -181,6 +180,7 @@ class Control:
     is_loop: bool
     flag: Buffer
     regions: list[Region] = field(default_factory=list)
+    trips: Integer = None  # Of a loop, if known.
 
 
 Step: TypeAlias = Kernel | Control

@@ -39,9 +39,9 @@ def remove_copies(region: Region) -> None:
         if can_fail([step]):
             last_fallible = at
     for at, step in enumerate(region.steps):
-        if not (copied := _copied(step)):
+        if not (ends := copied(step)):
             continue
-        source, target = copied
+        source, target = ends
         if source is target or source.kind != "temporary" or source.owner is not region or not writes[source]:
             continue
         first = writes[source][0]
@@ -56,10 +56,10 @@ def remove_copies(region: Region) -> None:
             source.merged_into = target
             uses[target] = sorted({*uses[target], *uses[source]})
             writes[target] = sorted({*writes[target], *writes[source]} - {at})
-    region.steps = [step for step in region.steps if len(set(_copied(step))) != 1]
+    region.steps = [step for step in region.steps if len(set(copied(step))) != 1]
 
 
-def _copied(step: Step) -> tuple[Buffer, ...]:
+def copied(step: Step) -> tuple[Buffer, ...]:
     """The source and the target, if the step is a copy."""
     is_copy = isinstance(step, Kernel) and step.is_copy
     return tuple(expr.buffer.actual for expr in reversed(step.results())) if is_copy else ()  # type: ignore[union-attr]
@@ -89,8 +89,8 @@ def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, list[int]]:
             for buffer in [*buffers_of([step]), *([step.flag.actual] if isinstance(step, Control) else ())]:
                 span = spans.setdefault(buffer, [start, start])
                 # What a loop takes from outside must outlive every iteration.
-                if span[0] <= start or (isinstance(step, Control) and buffer is step.flag.actual):
-                    span[1] = clock
+                if not isinstance(step, Control) or buffer.owner in step.regions[0].path[:-1]:
+                    span[:] = min(span[0], start), clock
 
     visit(steps)
     return spans

@@ -17,7 +17,7 @@ from rillet._src.compiler.kernels import Buffer, Region
 from rillet._src.compiler.lowering import LOWERINGS
 from rillet._src.compiler.segments import Requirements, Segment, describe, identify
 from rillet._src.compiler.slots import Call, Slot, When, of_sizes, uniform
-from rillet._src.compiler.symbols import SMALLEST_SYMBOL, Assumptions, size_symbol
+from rillet._src.compiler.symbols import SMALLEST_SYMBOL, Assumptions, Integer, parity_of, size_symbol
 from rillet._src.compiler.values import DenseList, Stored, UnsupportedError, Value, current_region
 from rillet._src.core import dtypes, limits
 from rillet._src.core.context import Context, using
@@ -292,7 +292,11 @@ class Specialiser(Context):
             while name in self.equalities:
                 name = self.equalities[str(name)]
             pattern.append(name)
-        return tuple(pattern), [size_symbol(p, n) if isinstance(p, str) else p for p, n in zip(pattern, numbers)]
+        return tuple(pattern), [self._symbol(p, n) if isinstance(p, str) else p for p, n in zip(pattern, numbers)]
+
+    def _symbol(self, name: str, hint: int) -> Integer:
+        size = size_symbol(name, hint)
+        return size // 2 * 2 if parity_of(name) in self.equalities and size % 2 == 0 else size
 
     def inspect(self, slot: Slot) -> Spec | None:
         """Makes a given tensor's shape part of the stage's requirements. Returns what it holds, if it is a variable."""

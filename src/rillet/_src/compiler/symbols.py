@@ -440,6 +440,20 @@ class Assumptions:
                 self.equalities.setdefault(symbols[1].key, symbols[0].key)
 
 
+def parity_of(name: str) -> str:
+    return f"{name}%2"
+
+
+def is_even(size: Integer) -> bool:
+    """A symbol that is even becomes twice its half in the next walk, so that sizes show the common factor."""
+    assumptions, [(monomial, _), *_] = _assumptions.get(), terms_of(size).items()
+    if size % 2 != 0:
+        return False
+    if assumptions and [atom.kind for atom in monomial] == ["size"] and text_of(size) == monomial[0].poly.text:
+        assumptions.equalities[parity_of(monomial[0].key)] = 0
+    return True
+
+
 _assumptions: ContextVar[Assumptions | None] = ContextVar("assumptions", default=None)
 
 

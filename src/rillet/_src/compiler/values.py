@@ -99,6 +99,12 @@ class View(Value):
         self.reindex, self.repeats, self.keeps_order = reindex, repeats, keeps_order
         self.uses_sizes |= any(type(size) is not int for size in sizes)
 
+    def of(self, source: Value) -> View:
+        """The same view of another value."""
+        view = View(source, self.shape, self.reindex, repeats=self.repeats, keeps_order=self.keeps_order)
+        view.uses_sizes = self.uses_sizes
+        return view
+
     @property
     def regroups(self) -> bool:
         """Whether it is a reshape that does more than add or drop axes of size 1."""

@@ -9,33 +9,29 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import accumulate
 from typing import NamedTuple
 
 from rillet._src.backends.cpu import machine
 from rillet._src.backends.cpu.loops import THREADS_SIZE
+from rillet._src.backends.cpu.rows import Run, accesses_of, per_row, row_stride
 from rillet._src.backends.cpu.tiling import Tiling
 from rillet._src.compiler import memory
-from rillet._src.compiler.kernels import Buffer, Control, Expr, Kernel, Loop, Region, Step, load
+from rillet._src.compiler.kernels import Buffer, Control, Expr, Kernel, Loop, Region, Step, copy_kernel, load
 from rillet._src.compiler.symbols import (
     Integer,
-    by_varying_part,
-    coefficient,
-    common_factor,
-    divide_terms,
     estimate,
-    expanded,
-    is_nonnegative,
     opaque,
-    terms_of,
     text_of,
 )  # fmt: skip
 from rillet._src.core import dtypes
 from rillet._src.core.specs import ceil_div, larger, product, smaller
 
 _BLOCK_BYTES = 192 * 1024
-_FEWEST_ROWS = 4
-_WEIGHT_BYTES = 640 * 1024  # What may be read again for each block, unless the block has many uses for it.
-_MANY_USES = 192
+_BEYOND_PREFETCHING = 4096  # Bytes between threads' scratch, so that neither fetches what the other writes.
+_LOOKBACK = 64
+_TRIPS_THAT_COUNT = 16  # A tiny step waits on its own results, and half of its rows would take as long.
 
 
 class Window(NamedTuple):
@@ -44,6 +40,7 @@ class Window(NamedTuple):
     buffer: Buffer
     per_block: Integer
     per_thread: Integer
+    start: Integer = 0
 
 
 @dataclass(eq=False)
@@ -59,122 +56,6 @@ class Chain(Kernel):
         return [load(window.buffer, 0) for window in self.windows.values()]
 
 
-class _Access(NamedTuple):
-    kernel: Kernel
-    expr: Expr
-    is_write: bool
-
-
-def _accesses(kernel: Kernel) -> list[_Access]:
-    targets = [store.target for store in kernel.stores]
-    return [_Access(kernel, expr, expr in targets) for expr in kernel.expressions() if expr.op == "load"]
-
-
-def _per_row(kernel: Kernel, rows: Integer) -> Integer:
-    return divide_terms(kernel.loops[0].extent, rows)[0]
-
-
-def _row_stride(access: _Access, rows: Integer) -> Integer:
-    return coefficient(access.expr.detail, access.kernel.loops[0].index) * _per_row(access.kernel, rows)
-
-
-def _reach(access: _Access, rows: Integer) -> tuple[Integer, Integer] | None:
-    """The lowest and highest index in the first row."""
-    kernel, index = access.kernel, access.expr.detail
-    if any(atom.kind != "loop" and not atom.is_size for monomial in terms_of(index) for atom in monomial):
-        return None
-    low = high = by_varying_part(index).get((), 0)
-    first = Loop(kernel.loops[0].index, _per_row(kernel, rows))
-    for loop in [first, *kernel.loops[1:], *(kernel.reduction.loops if kernel.reduction else ())]:
-        step = coefficient(index, loop.index)
-        if step is None or not (is_nonnegative(step) or is_nonnegative(-step)):
-            return None
-        if is_nonnegative(step):
-            high += step * (loop.extent - 1)
-        else:
-            low += step * (loop.extent - 1)
-    return low, high
-
-
-def _stays_in_row(accesses: Sequence[_Access], rows: Integer) -> bool:
-    stride = _row_stride(accesses[0], rows)
-    for access in accesses:
-        reach = _reach(access, rows)
-        if reach is None or _row_stride(access, rows) != stride:
-            return False
-        if not (is_nonnegative(expanded(reach[0])) and is_nonnegative(expanded(stride - 1 - reach[1]))):
-            return False
-    return True
-
-
-class _Run:
-    """A chain being gathered."""
-
-    def __init__(self, tilings: dict[Kernel, Tiling]) -> None:
-        self.tilings = tilings
-        self.kernels: list[Kernel] = []
-        self.rows: Integer = None
-        self.accesses: dict[Buffer, list[_Access]] = {}
-
-    def depends(self, kernel: Kernel) -> bool:
-        return any(
-            new.is_write or old.is_write
-            for new in _accesses(kernel)
-            for old in self.accesses.get(new.expr.buffer.actual, ())
-        )
-
-    def _has_rows(self, kernel: Kernel) -> bool:
-        if not kernel.loops or isinstance(kernel, Chain) or kernel.loops[0].index in kernel.ordered:
-            return False
-        row, tiling = kernel.loops[0], self.tilings.get(kernel)
-        if tiling and not tiling.can_split(row):
-            return False
-        expressions = kernel.expressions()
-        return all(coefficient(x.detail, row.index) is not None for x in expressions if x.op == "load") and not any(
-            row.index in x.loops for x in expressions if x.op == "index"
-        )
-
-    def take(self, fills: list[Kernel], kernel: Kernel) -> list[Kernel]:
-        """Adds a kernel, with the fills of its borders if it can. Returns what it did not add."""
-        return [] if self._add([*fills, kernel]) else fills if fills and self._add([kernel]) else [*fills, kernel]
-
-    def _add(self, kernels: Sequence[Kernel]) -> bool:
-        if not all(map(self._has_rows, kernels)):
-            return False
-        rows = common_factor([kernel.loops[0].extent for kernel in kernels] + ([self.rows] if self.kernels else []))
-        if type(rows) is int and rows < _FEWEST_ROWS:
-            return False
-        new: dict[Buffer, list[_Access]] = {}
-        for access in (access for kernel in kernels for access in _accesses(kernel)):
-            buffer = access.expr.buffer.actual
-            new.setdefault(buffer, list(self.accesses.get(buffer, ()))).append(access)
-        for accesses in new.values():
-            is_shared = len({access.kernel for access in accesses}) > 1 and any(access.is_write for access in accesses)
-            if is_shared and not _stays_in_row(accesses, rows):
-                return False
-        if self._weight_bytes([*self.kernels, *kernels], rows) > _WEIGHT_BYTES:
-            return False
-        self.kernels += kernels
-        self.rows = rows
-        self.accesses |= new
-        return True
-
-    def _weight_bytes(self, kernels: Sequence[Kernel], rows: Integer) -> int:
-        total = 0
-        for kernel in filter(self.tilings.__contains__, kernels):
-            assert kernel.reduction
-            weights, loops = (
-                kernel.reduction.operands[1],
-                [Loop(kernel.loops[0].index, _per_row(kernel, rows)), *kernel.loops[1:]],
-            )
-            columns = self.tilings[kernel].column_loop
-            uses = product([x.extent for x in loops if coefficient(weights.detail, x.index) == 0 and x != columns])
-            uses = estimate(uses) // max(self.tilings[kernel].outputs // 4, 1)
-            if coefficient(weights.detail, loops[0].index) == 0 and uses < _MANY_USES:
-                total += estimate(weights.buffer.count) * weights.dtype.size
-        return total
-
-
 class _Chainer:
     def __init__(self, tilings: dict[Kernel, Tiling], region: Region) -> None:
         self.tilings, self.region = tilings, region
@@ -183,18 +64,16 @@ class _Chainer:
     def arrange(self, steps: Sequence[Step]) -> list[Step]:
         """Steps that go to `result` while a run is open move ahead of it."""
         result: list[Step] = []
-        run, fills = _Run(self.tilings), list[Kernel]()
+        run, fills = Run(self.tilings), list[Kernel]()
         for step in steps:
             # A variable is written only once nothing can fail.
             if isinstance(step, Control) or (_writes_variable(step) and memory.can_fail(run.kernels)):
-                result, run, fills = [*result, *fills, *self._chained(run)], _Run(self.tilings), []
+                result, run, fills = [*result, *fills, *self._chained(run)], Run(self.tilings), []
             if isinstance(step, Control):
-                for region in step.regions:
-                    region.steps = self.arrange(region.steps)
-                result.append(step)
+                result += self._control(step, result)
                 continue
             follows = run.depends(step)
-            if len(_accesses(step)) == len(step.stores) == 1 and not follows:
+            if len(accesses_of(step)) == len(step.stores) == 1 and not follows:
                 fills.append(step)  # A border goes with the kernel that fills the inside.
                 continue
             written = {store.target.buffer.actual for store in step.stores}
@@ -204,66 +83,99 @@ class _Chainer:
             left = run.take(own, step) if follows else [*own, step]
             if step in left and (follows or not run.kernels or _is_substantial(step)):
                 result += self._chained(run)
-                run = _Run(self.tilings)
+                run = Run(self.tilings)
                 left = run.take(own, step)
             result += left
         return [*result, *self._chained(run), *fills]
 
-    def _chained(self, run: _Run) -> list[Step]:
-        kernels, rows = run.kernels, run.rows
-        strides = {buffer: _row_stride(accesses[0], rows) for buffer, accesses in run.accesses.items()}
-        passed = [
-            b
-            for b, found in run.accesses.items()
-            if len({a.kernel for a in found}) > 1 and any(a.is_write for a in found)
-        ]
-        if not any(not access.is_write for buffer in passed for access in run.accesses[buffer]):
-            return list(kernels)
-        row_cost = sum(_cost(kernel, rows) for kernel in kernels)
-        if type(rows * row_cost) is int and rows * row_cost < 2 * machine.PARALLEL_COST:
-            return list(kernels)
-        private = {b for b in passed if b.kind == "temporary" and self.uses[b] == len(run.accesses[b])}
-        row_bytes = 2 * max((strides[buffer] * buffer.dtype.size for buffer in passed), key=estimate)
-        is_single = estimate(row_bytes) > 4 * _BLOCK_BYTES
-        size = 1 if is_single else self._block_size(run, row_bytes, row_cost)
-        chain = Chain(
-            [], [], nodes=tuple(dict.fromkeys(node for k in kernels for node in k.nodes)), blocks=ceil_div(rows, size)
-        )
+    def _control(self, step: Control, earlier: list[Step]) -> list[Step]:
+        run = _independent_rows(step, self.tilings)
+        if run:
+            return self._looped(step, run, earlier)
+        for region in step.regions:
+            region.steps = self.arrange(region.steps)
+        return [step]
+
+    def _looped(self, loop: Control, run: Run, earlier: list[Step]) -> list[Step]:
+        """Each block runs the whole loop, on its own copies of the loop's variables. Lists are shared."""
+        snapshots, entering, leaving = list[Step](), list[Step](), list[Step]()
+        for buffer, accesses in list(run.accesses.items()):
+            stride = row_stride(accesses[0], run.rows)
+            if not any(access.is_write for access in accesses) or (stride != 0 and stride * run.rows != buffer.count):
+                continue
+            own = Buffer(buffer.dtype, buffer.count, self.region)
+            for access in run.accesses.pop(buffer):
+                access.expr.buffer = own
+            run.accesses[own], loop.flag = accesses, own if buffer is loop.flag.actual else loop.flag
+            if self.uses[buffer] > len(accesses) or buffer.kind != "temporary":
+                start = _take_start(earlier, buffer)
+                if start is buffer and stride == 0:  # A block may start after another has ended.
+                    start = Buffer(buffer.dtype, buffer.count, self.region)
+                    snapshots.append(copy_kernel(buffer, start))
+                for steps, kernel in (entering, copy_kernel(start, own)), (leaving, copy_kernel(own, buffer)):
+                    steps.append(kernel)
+                    run.include(kernel, by_row=stride != 0)
+            self.uses[own] = len(run.accesses[own])
+        return [*snapshots, self._chain(run, [*entering, loop, *leaving], _TRIPS_THAT_COUNT)]
+
+    def _chained(self, run: Run) -> list[Step]:
+        is_read = any(not access.is_write for buffer in run.passed for access in run.accesses[buffer])
+        return [self._chain(run, run.kernels, 1)] if is_read and run.is_worth_sharing() else list(run.kernels)
+
+    def _chain(self, run: Run, steps: Sequence[Step], trips: Integer) -> Chain:
+        rows, passed = run.rows, run.passed
+        candidates = run.accesses if run.repeats else passed
+        private = {b for b in candidates if b.kind == "temporary" and self.uses[b] == len(run.accesses[b])}
+        strides = [row_stride(run.accesses[buffer][0], rows) * buffer.dtype.size for buffer in passed]
+        row_bytes = 2 * max(strides, key=estimate, default=1)
+        is_single = estimate(row_bytes) > 4 * _BLOCK_BYTES and not run.repeats
+        size = 1 if is_single else self._block_size(run, row_bytes, trips * run.row_cost)
+        nodes = tuple(dict.fromkeys(node for kernel in run.kernels for node in kernel.nodes))
+        chain = Chain([], [], nodes=nodes, blocks=ceil_div(rows, size))
         views: dict[tuple[Buffer, str], Buffer] = {}
         for buffer, accesses in run.accesses.items():
             for access in accesses:
-                step = _row_stride(access, rows) * size
+                step = row_stride(access, rows) * size
                 key = buffer, text_of(step)
                 if key not in views and buffer in private:
-                    views[key] = Buffer(buffer.dtype, step, self.region)
+                    views[key] = Buffer(buffer.dtype, buffer.count if step == 0 else step, self.region)
                 elif key not in views:
                     views[key] = Buffer(buffer.dtype, buffer.count, self.region, "window")
                     chain.windows[views[key]] = Window(buffer, step * buffer.dtype.size, 0)
                 access.expr.buffer = views[key]
-        chain.steps = [self._shortened(kernel, rows, size) for kernel in kernels]
+        for loop in (step for step in steps if isinstance(step, Control)):
+            loop.flag = views[loop.flag, "0"]
+        chain.steps = [self._shortened(step, run, size) for step in steps]
         if is_single:
             self.uses.update(memory.buffers_of(chain.steps))
             chain.steps = self.arrange(chain.steps)
         else:
             last = opaque(rows - (chain.blocks - 1) * size)
-            chain.last_steps = [self._shortened(kernel, rows, last) for kernel in kernels]
+            chain.last_steps = [self._shortened(step, run, last) for step in steps]
         self._add_scratch(chain)
-        return [chain]
+        return chain
 
-    def _block_size(self, run: _Run, row_bytes: Integer, row_cost: Integer) -> Integer:
+    def _block_size(self, run: Run, row_bytes: Integer, row_cost: Integer) -> Integer:
         """As large as fits in cache, but so that the threads get equal shares of whole tiles."""
         unit = 1
         for kernel in run.kernels:
-            tiling, per_row = self.tilings.get(kernel), _per_row(kernel, run.rows)
-            if tiling and tiling.row_loop == kernel.loops[0] and type(per_row) is int and per_row < 2 * tiling.rows:
-                unit = max(unit, tiling.rows // math.gcd(tiling.rows, per_row))
+            tiling, points = self.tilings.get(kernel), per_row(kernel, run.rows)
+            if tiling and tiling.row_loop == kernel.loops[0] and type(points) is int and points < 2 * tiling.rows:
+                unit = max(unit, tiling.rows // math.gcd(tiling.rows, points))
         rounds = ceil_div(run.rows, larger(_BLOCK_BYTES // row_bytes, 2 * unit if unit > 1 else 1) * THREADS_SIZE)
         size = larger(ceil_div(run.rows, opaque(rounds) * THREADS_SIZE), machine.PARALLEL_COST // (row_cost + 1))
         are_many = smaller(opaque(rounds) // 4, 1)  # With few rounds, balance matters more than whole tiles.
         return opaque(smaller(size + are_many * (-size % unit), run.rows))
 
-    def _shortened(self, kernel: Kernel, rows: Integer, size: Integer) -> Kernel:
-        first = Loop(kernel.loops[0].index, _per_row(kernel, rows) * size)
+    def _shortened(self, kernel: Step, run: Run, size: Integer) -> Step:
+        if isinstance(kernel, Control):
+            regions = [Region(region.parent) for region in kernel.regions]
+            for region, original in zip(regions, kernel.regions):
+                region.steps = [self._shortened(step, run, size) for step in original.steps]
+            return replace(kernel, regions=regions)
+        if kernel not in run.kernels:
+            return kernel
+        first = Loop(kernel.loops[0].index, per_row(kernel, run.rows) * size)
         kept = None if first.extent == 1 else first
         short = replace(kernel, loops=[*filter(None, [kept]), *kernel.loops[1:]])
         if kernel in self.tilings:
@@ -273,19 +185,38 @@ class _Chainer:
     def _add_scratch(self, chain: Chain) -> None:
         """Gives each thread memory of its own for the buffers that only the chain uses."""
         bins, sizes = memory.share_arena(chain.steps)
-        for number, alternatives in enumerate(sizes):
-            length: Integer = 0
-            for size in alternatives:
-                length = larger(length, size)
-            length = opaque(ceil_div(length, 128) * 128 + 64)
-            scratch = Buffer(dtypes.uint8, length * THREADS_SIZE, self.region)
-            chain.windows |= {buffer: Window(scratch, 0, length) for buffer, chosen in bins.items() if chosen == number}
+        lengths = [opaque(ceil_div(reduce(larger, alternatives), 128) * 128 + 64) for alternatives in sizes]
+        starts = list(accumulate(lengths, initial=0))
+        length = opaque(starts[-1] + _BEYOND_PREFETCHING)
+        scratch = Buffer(dtypes.uint8, length * THREADS_SIZE, self.region)
+        chain.windows |= {buffer: Window(scratch, 0, length, starts[chosen]) for buffer, chosen in bins.items()}
 
 
-def _cost(kernel: Kernel, rows: Integer) -> Integer:
-    loops = [*kernel.loops[1:], *(kernel.reduction.loops if kernel.reduction else ())]
-    weight = 1 if kernel.reduction else len(kernel.expressions())
-    return _per_row(kernel, rows) * product([loop.extent for loop in loops]) * weight // 16
+def _independent_rows(step: Control, tilings: dict[Kernel, Tiling]) -> Run | None:
+    """The body of a counted loop, such as a recurrent layer's, if its rows never meet."""
+    body = [each for region in step.regions for each in region.steps]
+    kernels = [each for each in body if isinstance(each, Kernel)]
+    run, by_row = Run(tilings, repeats=True), [kernel for kernel in kernels if kernel.loops]
+    if step.trips is None or len(kernels) < len(body) or not (by_row and run.add(by_row)):
+        return None
+    for kernel in kernels:
+        if not kernel.loops:
+            run.include(kernel, by_row=False)
+    # Each block repeats the work on scalars, such as counting. So nothing that is written may be both kinds.
+    for accesses in run.accesses.values():
+        if any(x.is_write for x in accesses) and len({row_stride(x, run.rows) == 0 for x in accesses}) > 1:
+            return None
+    return run if run.is_worth_sharing(_TRIPS_THAT_COUNT) else None
+
+
+def _take_start(earlier: list[Step], buffer: Buffer) -> Buffer:
+    """Where a loop variable's first value is. If that was only just copied from something fixed, removes the copy."""
+    last = next((step for step in reversed(earlier[-_LOOKBACK:]) if buffer in memory.buffers_of([step])), None)
+    copied = memory.copied(last) if last else ()
+    if last and copied and copied[0].kind in ("prepared", "constant", "input"):
+        earlier.remove(last)
+        return copied[0]
+    return buffer
 
 
 def _writes_variable(kernel: Kernel) -> bool:
@@ -295,7 +226,7 @@ def _writes_variable(kernel: Kernel) -> bool:
 def _is_substantial(kernel: Kernel) -> bool:
     """Others, such as packing and work on scalars, are moved ahead of a chain rather than ending it."""
     return kernel.reduction is not None or (
-        len(_accesses(kernel)) > 2 and estimate(product([x.extent for x in kernel.loops])) > 64
+        len(accesses_of(kernel)) > 2 and estimate(product([x.extent for x in kernel.loops])) > 64
     )
 
 

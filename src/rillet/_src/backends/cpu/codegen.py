@@ -13,7 +13,7 @@ from rillet._src.backends.cpu.target import Target
 from rillet._src.backends.cpu.timeline import Label
 from rillet._src.compiler import memory
 from rillet._src.compiler.formulas import Formulas
-from rillet._src.compiler.kernels import Buffer, Control, Kernel, Loop, Region, Step
+from rillet._src.compiler.kernels import Buffer, Control, Kernel, Loop, Region, Step, kernels_in
 from rillet._src.compiler.staging import Program
 from rillet._src.compiler.symbols import Integer, text_of
 from rillet._src.core.cell import CACHE_LINE
@@ -105,29 +105,27 @@ class _Table:
             offset -= ceil_div(buffer.count * buffer.dtype.size, CACHE_LINE) // 2 * CACHE_LINE
         self._size(offset)
 
-    def _add(self, steps: list[Step]) -> None:
-        words = self.words
-        for step in steps:
-            start = len(words)
-            if isinstance(step, Kernel):
-                self._step(step)
-                continue
-            first, second = step.regions
-            if step.is_loop:
-                self.has_loop = True
-                self._add(first.steps)
-            test = len(words)
-            words += [machine.JUMP_UNLESS, 0]
-            self._pointer(step.flag.actual, 0)
-            self._add((second if step.is_loop else first).steps)
-            words += [machine.JUMP, start]
-            after = words[test + 1] = len(words)
-            if not step.is_loop:
-                self._add(second.steps)
-                words[after - 1] = len(words)
+    def _add(self, steps: list[Step]) -> Integer:
+        """Returns their cost, as `_step` and `_control` do."""
+        return sum([self._step(step) if isinstance(step, Kernel) else self._control(step) for step in steps])
+
+    def _control(self, step: Control) -> Integer:
+        words, (first, second) = self.words, step.regions
+        self.has_loop |= step.is_loop
+        start, cost = len(words), self._add(first.steps) if step.is_loop else 0
+        test = len(words)
+        words += [machine.JUMP_UNLESS, 0]
+        self._pointer(step.flag.actual, 0)
+        cost += self._add((second if step.is_loop else first).steps)
+        jump = len(words)
+        words += [machine.JUMP, start - jump]
+        words[test + 1] = len(words) - test
+        if not step.is_loop:
+            cost += self._add(second.steps)
+            words[jump + 1] = len(words) - jump
+        return cost * (1 if step.trips is None else step.trips)
 
     def _step(self, kernel: Any) -> Integer:
-        """Returns its cost."""
         start = len(self.words)
         self.labels[start] = Label(_describe(kernel, self.tilings), kernel.nodes)
         cost = self._chain(kernel) if isinstance(kernel, Chain) else self._kernel(kernel)
@@ -140,18 +138,17 @@ class _Table:
         for value in chain.blocks, 0, THREADS_SIZE, len(chain.windows), 0, 0:
             self._size(value)
         for window in chain.windows.values():
-            self._pointer(window.buffer, 0)
+            self._pointer(window.buffer, window.start)
             self._size(window.per_block)
             self._size(window.per_thread)
         outside = self.slots, self.bins
         self.slots, self.bins = {buffer: number for number, buffer in enumerate(chain.windows)}, {}
         words[start + 6] = words[start + 7] = len(words) - start
-        cost = sum([self._step(step) for step in chain.steps]) * chain.blocks
+        cost = self._add(chain.steps) * chain.blocks
         if chain.last_steps:
             words.append(machine.END)
             words[start + 7] = len(words) - start
-            for step in chain.last_steps:
-                self._step(step)
+            self._add(chain.last_steps)
         words.append(machine.END)
         self.slots, self.bins = outside
         self.sizes.append((start + 3, self.formula(cost)))
@@ -191,7 +188,7 @@ def _describe(kernel: Kernel, tilings: dict[Kernel, tiling.Tiling]) -> str:
         return "x".join(repr(loop.extent) for loop in loops) or "1"
 
     if isinstance(kernel, Chain):
-        parts = [_describe(step, tilings) for step in kernel.steps if isinstance(step, Kernel)]
+        parts = [_describe(step, tilings) for step in kernels_in(kernel.steps) if step.loops or isinstance(step, Chain)]
         return f"{kernel.blocks!r} blocks of ({'; '.join(parts[:4])}{'; ...' * (len(parts) > 4)})"
     tiles = tilings.get(kernel)
     if kernel.reduction is None:

@@ -11,8 +11,8 @@ from typing import Any
 from rillet._src.backends.cpu.target import Target
 from rillet._src.backends.llvm.builder import Builder, Val, module
 
-# `JUMP, target` and `JUMP_UNLESS, target, slot, offset`. A chain starts as a kernel does, with blocks for items. Its
-# arguments are the most threads that it has scratch for, its number of windows, where its steps for most blocks and
+# `JUMP, distance` and `JUMP_UNLESS, distance, slot, offset`. A chain starts as a kernel does, with blocks for items.
+# Its arguments are the most threads that it has scratch for, its number of windows, where its steps for most blocks and
 # for the last one start, and for each window a slot, an offset and how far that moves with the block and the thread.
 END, JUMP, JUMP_UNLESS, CHAIN = range(4)
 # The header says whether the call is long enough to release the GIL, and whether to find out if threads help it.
@@ -118,14 +118,11 @@ def _perform(f: Function, target: Target) -> str:
             f.store(
                 f.word(windows, each.index), f.get(slots, slot) + offset + block.index * per_block + me * per_thread
             )
-        at = f.variable(f.get(step, (block.index + 1).equals(f.get(step, 2)).select(_LAST_STEPS, _FULL_STEPS)))
-        with f.forever() as done:
-            inner = f.word(step, f.get(at))
-            with f.when(f.get(inner).equals(END)):
-                f.jump(done)
-            with f.when(f.own("share", "i64", pool, inner, windows).differs(0)):
-                f.leave(f.constant(FAILED))
-            f.store(at, f.get(at) + f.get(inner, 1))
+        start = f.get(step, (block.index + 1).equals(f.get(step, 2)).select(_LAST_STEPS, _FULL_STEPS))
+        with f.when(
+            f.own("interpret", "i64", pool, f.word(step, start - HEADER), windows, f.constant(0, "ptr")).differs(0)
+        ):
+            f.leave(f.constant(FAILED))
     return f.finish(f.constant(0))
 
 
@@ -232,9 +229,10 @@ def _log_time(f: Function, log: Val, step: Val, ends: bool) -> None:
 
 
 def _interpret(f: Function, target: Target) -> str:
-    """`thread` points to the saved Python thread. Only a table that releases the GIL has loops."""
+    """`thread` points to the saved Python thread, or inside a chain is null. A table with loops releases the GIL."""
     pool, table, slots, thread = f.arguments
-    at, spent, log = f.variable(HEADER), f.variable(0), f.get(pool, LOG, "ptr")
+    at, spent = f.variable(HEADER), f.variable(0)
+    log = thread.differs(0).select(f.get(pool, LOG, "ptr"), 0)
     with f.forever():
         here = f.get(at)
         step = f.word(table, here)
@@ -242,8 +240,8 @@ def _interpret(f: Function, target: Target) -> str:
         with f.when(kind.equals(END)):
             f.leave(f.constant(0))
         with f.when(kind.equals(JUMP)):
-            f.store(at, f.get(step, 1))
-            with f.when((f.get(step, 1) < here) & (f.get(spent) > _POLL_COST)):
+            f.store(at, here + f.get(step, 1))
+            with f.when((f.get(step, 1) < 0) & (f.get(spent) > _POLL_COST) & thread.differs(0)):
                 f.store(spent, 0)
                 f.call("PyEval_RestoreThread", "", f.load(thread, "ptr"))
                 result = f.variable(0)
@@ -255,7 +253,7 @@ def _interpret(f: Function, target: Target) -> str:
                     f.leave(f.constant(_INTERRUPTED))
         with f.when(kind.equals(JUMP_UNLESS)):
             flag = f.load(f.address(f.get(slots, f.get(step, 2), "ptr"), "i8", f.get(step, 3)), "i8")
-            f.store(at, flag.equals(0).select(f.get(step, 1), here + 4))
+            f.store(at, here + flag.equals(0).select(f.get(step, 1), 4))
             f.store(spent, f.get(spent) + 20)
         with f.when(kind > JUMP_UNLESS):
             _log_time(f, log, step, ends=False)

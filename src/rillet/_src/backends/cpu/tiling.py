@@ -9,7 +9,7 @@ from rillet._src.backends.cpu.emitter import is_shuffled
 from rillet._src.backends.cpu.loops import round_up, typical
 from rillet._src.backends.cpu.target import Target
 from rillet._src.compiler.kernels import Buffer, Expr, Kernel, Loop, Region, Store, load, merge_loops
-from rillet._src.compiler.symbols import Integer, coefficient, extent, is_constant, loop_index
+from rillet._src.compiler.symbols import Integer, coefficient, extent, flatten, is_constant, loop_index
 from rillet._src.core.specs import ceil_div, product
 
 _FITS_IN_CACHE = 32 * 1024
@@ -162,23 +162,28 @@ def _pack(kernel: Kernel, tiling: Tiling, region: Region) -> list[Kernel]:
     """Copies the second operand into the order in which tiles read it."""
     assert kernel.reduction
     source, column, width = kernel.reduction.operands[1], tiling.column_loop, tiling.columns
-    others = [loop for loop in _used(kernel, source) if tiling.dot or loop != column]
-    within: Integer = 0
-    for loop in others:
-        within = within * loop.extent + loop.index.poly
-    count = product([loop.extent for loop in others])
+    used = _used(kernel, source)
+
+    def position(loops: list[Loop]) -> Integer:
+        return flatten(tuple(loop.index.poly for loop in loops), [loop.extent for loop in loops])
+
     if tiling.dot or column is None:
-        buffer = Buffer(source.dtype, count, region)
-        kernel.reduction.operands[1] = load(buffer, within)
-        return [Kernel(others, [Store(load(buffer, within), source)])]
-    buffer = Buffer(source.dtype, extent(ceil_div(column.extent, width)) * width * count, region)
+        buffer = Buffer(source.dtype, product([loop.extent for loop in used]), region)
+        kernel.reduction.operands[1] = load(buffer, position(used))
+        return [Kernel(used, [Store(load(buffer, position(used)), source)])]
+    batch = [loop for loop in used if loop in kernel.loops and loop != column]
+    summed = [loop for loop in used if loop not in kernel.loops]
+    depth = product([loop.extent for loop in summed])
+    size = extent(ceil_div(column.extent, width)) * width * depth
+    buffer = Buffer(source.dtype, product([loop.extent for loop in batch]) * size, region)
+    within = position(batch) * size + position(summed) * width
     # This index is right at the start of each panel.
-    kernel.reduction.operands[1] = load(buffer, column.index.poly * count + within * width)
+    kernel.reduction.operands[1] = load(buffer, within + column.index.poly * depth)
     tiling.packed, steps = True, []
     for panels, panel, lane in panels_of(column, width):
         index = source.detail + stride(source, column) * (panel * width + lane.index.poly - column.index.poly)
-        target = load(buffer, (panel * count + within) * width + lane.index.poly)
-        steps.append(Kernel([*panels, *others, lane], [Store(target, load(source.buffer, index))]))
+        target = load(buffer, within + panel * depth * width + lane.index.poly)
+        steps.append(Kernel([*batch, *panels, *summed, lane], [Store(target, load(source.buffer, index))]))
     return steps
 
 

@@ -8,13 +8,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from rillet._src.compiler import values
+from rillet._src.compiler import partial_sums, values
+from rillet._src.compiler.lowering.reductions import reduced
 from rillet._src.compiler.lowering.registry import Operand, lowers
-from rillet._src.compiler.symbols import Index, Integer
-from rillet._src.compiler.values import Assembled, Contracted, Reduced, Value, View, is_number
+from rillet._src.compiler.symbols import Index, Integer, estimate
+from rillet._src.compiler.values import Assembled, Contracted, Value, View, is_number
 from rillet._src.core.specs import Shape, Spec, ceil_div, larger
 from rillet._src.ops import windows
 from rillet._src.ops.windows import Geometry
+
+_WORTH_SPLITTING = 1 << 16  # Elements read.
 
 
 def contract(
@@ -23,12 +26,26 @@ def contract(
     """The sum over `extents` of products of elements. `b` must be read without overlap."""
     if a.is_empty or b.is_empty:
         return values.filled(shape, 0, a.dtype)
-    if a.dtype.is_floating:
+    if a.dtype.is_floating and not all(is_number(size, 1) for size in extents):
         return Contracted(shape, extents, a, b, indices)
     rank, whole = len(shape), [*shape, *extents]
     left = View(a, whole, lambda index: indices(index[:rank], index[rank:])[0], repeats=True)
     right = View(b, whole, lambda index: indices(index[:rank], index[rank:])[1], repeats=True)
-    return Reduced(values.pointwise(whole, a.dtype, partial(values.apply, "Mul"), left, right), len(extents), "AddV2")
+    terms = values.pointwise(whole, a.dtype, partial(values.apply, "Mul"), left, right)
+    return reduced(terms, range(rank, len(whole)), "AddV2")
+
+
+def _over_batch(total: Value) -> Value:
+    """A long sum with a small result, such as a filter's gradient, by items or by halves of the batch."""
+    if not isinstance(total, Contracted) or type(total.count) is not int:
+        return total
+    batch, read = total.extents[0], sum(estimate(operand.count) for operand in total.inputs)
+    if read < max(4 * total.count, _WORTH_SPLITTING):
+        return total
+    by_item = read >= 16 * total.count * estimate(batch) and len(total.extents) > 1
+    if is_number(batch, 1) or not (by_item or batch % 2 == 0):
+        return total
+    return partial_sums.sum_of_parts(partial_sums.in_parts(total, batch if by_item else 2))
 
 
 def _matmul(out: Spec, x: Operand, y: Operand, flip_x: bool, flip_y: bool) -> Value:
@@ -39,7 +56,8 @@ def _matmul(out: Spec, x: Operand, y: Operand, flip_x: bool, flip_y: bool) -> Va
         left, right = (row, *summed)[:: -1 if flip_x else 1], (*summed, column)[:: -1 if flip_y else 1]
         return values.broadcast_index((*batch, *left), a.shape), values.broadcast_index((*batch, *right), b.shape)
 
-    return values.converted(contract(out.shape, [a.shape[-2 if flip_x else -1]], a, b, indices), out.dtype)
+    result = contract(out.shape, [a.shape[-2 if flip_x else -1]], a, b, indices)
+    return values.converted(_over_batch(result) if flip_x and not flip_y and out.rank == 2 else result, out.dtype)
 
 
 lowers("MatMul")(lambda out, a, b, *, transpose_a, transpose_b: _matmul(out, a, b, transpose_a, transpose_b))
@@ -133,7 +151,7 @@ def _filter_gradient(depthwise: bool, out: Spec, input: Operand, sizes: Operand,
         channels_last(grad.native, geometry),
         indices,
     )
-    return values.converted(values.reshaped(result, out.shape), out.dtype)
+    return values.converted(values.reshaped(_over_batch(result), out.shape), out.dtype)
 
 
 class _Phase(NamedTuple):
