@@ -98,12 +98,12 @@ class _Chainer:
 
     def _looped(self, loop: Control, run: Run, earlier: list[Step]) -> list[Step]:
         """Each block runs the whole loop, on its own copies of the loop's variables. Lists are shared."""
-        snapshots, entering, leaving = list[Step](), list[Step](), list[Step]()
+        snapshots, entering, leaving, private = list[Step](), list[Step](), list[Step](), set[Buffer]()
         for buffer, accesses in list(run.accesses.items()):
             stride = row_stride(accesses[0], run.rows)
             if not any(access.is_write for access in accesses) or (stride != 0 and stride * run.rows != buffer.count):
                 continue
-            own = Buffer(buffer.dtype, buffer.count, self.region)
+            private.add(own := Buffer(buffer.dtype, buffer.count, self.region))
             for access in run.accesses.pop(buffer):
                 access.expr.buffer = own
             run.accesses[own], loop.flag = accesses, own if buffer is loop.flag.actual else loop.flag
@@ -115,17 +115,15 @@ class _Chainer:
                 for steps, kernel in (entering, copy_kernel(start, own)), (leaving, copy_kernel(own, buffer)):
                     steps.append(kernel)
                     run.include(kernel, by_row=stride != 0)
-            self.uses[own] = len(run.accesses[own])
-        return [*snapshots, self._chain(run, [*entering, loop, *leaving], _TRIPS_THAT_COUNT)]
+        return [*snapshots, self._chain(run, [*entering, loop, *leaving], private, _TRIPS_THAT_COUNT)]
 
     def _chained(self, run: Run) -> list[Step]:
         is_read = any(not access.is_write for buffer in run.passed for access in run.accesses[buffer])
-        return [self._chain(run, run.kernels, 1)] if is_read and run.is_worth_sharing() else list(run.kernels)
+        private = {b for b in run.passed if b.kind == "temporary" and self.uses[b] == len(run.accesses[b])}
+        return [self._chain(run, run.kernels, private, 1)] if is_read and run.is_worth_sharing() else list(run.kernels)
 
-    def _chain(self, run: Run, steps: Sequence[Step], trips: Integer) -> Chain:
+    def _chain(self, run: Run, steps: Sequence[Step], private: set[Buffer], trips: int) -> Chain:
         rows, passed = run.rows, run.passed
-        candidates = run.accesses if run.repeats else passed
-        private = {b for b in candidates if b.kind == "temporary" and self.uses[b] == len(run.accesses[b])}
         strides = [row_stride(run.accesses[buffer][0], rows) * buffer.dtype.size for buffer in passed]
         row_bytes = 2 * max(strides, key=estimate, default=1)
         is_single = estimate(row_bytes) > 4 * _BLOCK_BYTES and not run.repeats
@@ -186,7 +184,7 @@ class _Chainer:
         """Gives each thread memory of its own for the buffers that only the chain uses."""
         bins, sizes = memory.share_arena(chain.steps)
         lengths = [opaque(ceil_div(reduce(larger, alternatives), 128) * 128 + 64) for alternatives in sizes]
-        starts = list(accumulate(lengths, initial=0))
+        starts: list[Integer] = list(accumulate(lengths, initial=0))
         length = opaque(starts[-1] + _BEYOND_PREFETCHING)
         scratch = Buffer(dtypes.uint8, length * THREADS_SIZE, self.region)
         chain.windows |= {buffer: Window(scratch, 0, length, starts[chosen]) for buffer, chosen in bins.items()}

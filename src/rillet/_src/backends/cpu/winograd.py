@@ -7,6 +7,7 @@ So each tile is checked, and one that would suffer is computed directly.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -194,7 +195,7 @@ class _Convolution:
         suffers = b.any(~(energy < math.inf))
         if not is_local:
             limit = math.prod(algorithm.gain for algorithm in algorithms) * _LARGEST_RANGE**2
-            suffers |= self._has_output_below(across_lanes(energy, Val.__add__) * (1 / limit), width, real)
+            suffers |= self._has_output_below(across_lanes(energy, operator.add) * (1 / limit), width, real)
         with b.when(suffers), b.loop(0, width, t.lanes) as across:
             self._columns(column, across.index)
             self._directly(across.index, real)
@@ -213,7 +214,7 @@ class _Convolution:
                 positions = b.vector([some[min(lane, len(some) - 1)][axis] for lane in range(lanes)], "i32")
                 is_small &= positions < (count if type(count) is int else count.to("trunc", "i32"))
             found.append(is_small & b.vector([lane < len(some) for lane in range(lanes)], "i1"))
-        return b.any(reduce(Val.__or__, found))
+        return b.any(reduce(operator.or_, found))
 
     def _directly(self, across: Any, real: Sequence[Any]) -> None:
         e, b = self.e, self.e.b
