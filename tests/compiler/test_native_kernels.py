@@ -162,7 +162,26 @@ def _find(op, d):
     return op(EagerTensor(boxed(table), tf.resource), wanted, default, *masks)
 
 
+def _csv(op, d):
+    fields = ["", "", "1", "-20", "7", "3.5", "?", '"4"', "x,", " 2"][: d.pick(5, 5, 10)]
+    lines = [",".join(d.random.choice(fields, 3)) for _ in range(d.n)]
+    defaults = [d.pick([9], [0.5], ["none"], tf.constant([], tf.int32)) for _ in range(3)]
+    return op(tf.constant(lines, tf.string), defaults, na_value=d.pick("", "?", "7"))
+
+
+def _sparse_add(op, d):
+    a, b, shape = d.pairs(), d.pairs(), np.array([d.n, d.m])
+    return op(a, d.numbers(len(a)), shape, b, d.numbers(len(b)), shape, d.dtype(d.pick(0, 2)))
+
+
 CALLS = {
+    "DecodeCSV": _csv,
+    "SparseAdd": _sparse_add,
+    "StringLength": lambda op, d: op(d.texts(d.n, d.m), unit=d.pick("BYTE", "UTF8_CHAR")),
+    "Substr": lambda op, d: op(d.texts(d.n, longest=20), *d.pick([0, 2], [1, -1], [-2, 1], [-1, 9], [[0], [1]])),
+    "SegmentMax SegmentMin": lambda op, d: op(d.numbers(d.n, d.pick(1, 19)), d.ids(d.n, ordered=True, largest=99)),
+    "HistogramFixedWidth": lambda op, d: op(d.numbers(d.n, d.m), np.array(d.pick([-1, 2], [1, 1]), d.dtype), d.m),
+    "_Cubics": lambda op, d: op(d.random.integers(-(2**31), 2**31, d.n, np.int32), d.floats(1 << 18)),
     "RaggedRange": lambda op, d: op(*[d.ids(*d.pick([], [d.n], [d.n], [1]), largest=50) for _ in range(3)]),
     "RaggedTensorToTensor": _to_tensor,
     "_SparseBags _PaddedBags": _bags,
@@ -170,7 +189,7 @@ CALLS = {
     "GatherV2": lambda op, d: op(d.pick(d.numbers, d.texts)(d.m, d.n), d.ids(*d.pick([], [d.n])), d.pick(0, 0, 1, 2)),
     "AsString": lambda op, d: op(d.spoilt(d.random.integers(-200, 200, d.n), 0, -(2**63), 2**63 - 1)),
     "Where": lambda op, d: op(d.numbers(*[d.n, d.m, 2][: d.pick(0, 1, 2, 3)])),
-    "Unique": lambda op, d: op(d.texts(d.n * 9) if d.flag() else d.numbers(d.n * 9)),
+    "Unique UniqueWithCounts": lambda op, d: op(d.texts(d.n * 9) if d.flag() else d.numbers(d.n * 9)),
     "TopKV2": lambda op, d: op(d.numbers(d.n, d.m * 3), d.pick(0, 1, 3, 9)),
     "LowerBound UpperBound": lambda op, d: op(np.sort(d.numbers(d.n, d.m)), d.numbers(d.n, 5)),
     "NonMaxSuppressionV4": lambda op, d: _suppress(op, d, pad_to_max_output_size=d.flag()),
@@ -269,12 +288,19 @@ def test_damaged_examples_give_an_error_or_what_protobuf_reads(example, data):
         lambda x: tf.image.resize(x, [23, 7]),
         lambda x: tf.image.resize(x, [5, 17]),
         lambda x: tf.image.resize(x, [23, 7], "nearest"),
+        lambda x: tf.image.resize(x, [23, 7], "bicubic"),
+        lambda x: tf.image.crop_and_resize(x, [[0.1, 0.2, 0.9, 1.3]], [1], [5, 4]),
+        lambda x: tf.image.adjust_hue(x, 0.3),
+        lambda x: tf.image.adjust_saturation(x, 0.3),
+        lambda x: tf.quantization.fake_quant_with_min_max_args(x, -0.1, 0.7),
+        lambda x: tf.nn.max_pool2d(tf.math.log(x - 0.1), 2, 2, "SAME"),
+        lambda x: tf.random.stateless_uniform([9], [1, 2], -3, 99, tf.int32),
         lambda x: tf.one_hot(tf.cast(x * 9, tf.int32), 7),
     ],
 )
 def test_repeating_an_eager_call_does_not_change_its_result(call):
     x = np.random.default_rng(0).random((2, 9, 11, 3), np.float32)
-    assert len({call(x).numpy().tobytes() for _ in range(110)}) == 1
+    assert len({np.nan_to_num(call(x), nan=-99).tobytes() for _ in range(110)}) == 1
 
 
 def test_large_calls_are_shared_by_rows():

@@ -44,8 +44,16 @@ class Elementwise(Op):
     """An elementwise kernel of one or two inputs."""
 
     def __init__(
-        self, name: str, signature: str, function: Callable[..., Any], compute: Callable[..., Any], **options: Any
+        self,
+        name: str,
+        signature: str,
+        function: Callable[..., Any],
+        compute: Callable[..., Any],
+        large: int = LARGE,
+        **options: Any,
     ) -> None:
+        """An op of one input is compiled from `large` elements on."""
+        self.large = large
         super().__init__(name, signature, function, **{"shape": broadcast_shape, "widen": True, **options})
         self.__name__, self.__doc__ = name, None if isinstance(compute, np.ufunc) else compute.__doc__
         self._compute, self._arity = compute, function.__code__.co_argcount
@@ -65,14 +73,16 @@ class Elementwise(Op):
 
 
 def _quick_unary(
-    op: Op, compute: Callable[..., Any], results: dict[DType, DType], general: Callable[..., Any]
+    op: Elementwise, compute: Callable[..., Any], results: dict[DType, DType], general: Callable[..., Any]
 ) -> Callable[..., Any]:
+    large = op.large
+
     def call(x: Any, name: str | None = None) -> Any:
         scope = _scope()
         if scope.direct:
             if type(x) is not EagerTensor and type(x) in READABLE:
                 x = x.__tf_tensor__()
-            if type(x) is EagerTensor and (dtype := results.get(x.dtype)) is not None and x.array.size < LARGE:
+            if type(x) is EagerTensor and (dtype := results.get(x.dtype)) is not None and x.array.size < large:
                 array = _quiet().run(compute, x.array)
                 result = _new(EagerTensor)
                 result.array = array if type(array) is _ndarray else np.asarray(array, dtype.numpy)

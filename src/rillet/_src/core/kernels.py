@@ -10,11 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rillet._src.core import dtypes, limits
+from rillet._src.core.context import runtime
 from rillet._src.core.errors import InternalError, OpError, ResourceExhaustedError, UnavailableError, invalid
 from rillet._src.core.op import Op
 from rillet._src.core.shapes import NotStaticError
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array, ArraySpec, Spec
+from rillet._src.core.tensor import EagerTensor
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 
@@ -98,3 +100,10 @@ def run_checked(
                     attrs.runners.clear()
                 attrs.runners[key] = runner
     return runner(arrays)
+
+
+def on_arrays(op: Op, *arrays: Array) -> Array:
+    """Lets a kernel have part of its work done by another op, which the runtime may compile."""
+    types = [dtypes.of_numpy(array.dtype) for array in arrays]
+    outputs: Any = runtime().execute(op, list(map(EagerTensor, arrays, types)), op.bind(types, {}), None)
+    return outputs[0].array

@@ -23,6 +23,7 @@ from rillet._src.ops import (
     diagonals,
     fourier,
     joining,
+    lapack,
     linear_systems,
     matrices,
     products,
@@ -60,11 +61,11 @@ def _over_adjoint(x: Tensor, triangular: Tensor, lower: bool) -> Tensor:
 def cholesky(input: Array) -> Array:
     """The lower triangular `l` for which `l @ adjoint(l)` is the input. NaN if that is not positive definite."""
     with suppress(np.linalg.LinAlgError):
-        return np.linalg.cholesky(input)
+        return lapack.cholesky(input)
     result = np.tril(np.full_like(input, np.nan))
     for place in np.ndindex(input.shape[:-2]):
         with suppress(np.linalg.LinAlgError):
-            result[place] = np.linalg.cholesky(input[place])
+            result[place] = lapack.cholesky(input[place])
     return result
 
 
@@ -135,7 +136,7 @@ def lu_reconstruct(lower_upper: Any, perm: Any, validate_args: bool = False, nam
 @kernel("Qr", "T -> q: T, r: T", **NUMERICAL)
 def qr(input: Array, *, full_matrices: bool = False) -> tuple[Array, Array]:
     """`q` with orthonormal columns and upper triangular `r`, whose product is the input."""
-    return np.linalg.qr(input, "complete" if full_matrices else "reduced")
+    return lapack.qr(input, mode="complete" if full_matrices else "reduced")
 
 
 @qr.shape
@@ -178,7 +179,7 @@ def svd_op(input: Array, *, compute_uv: bool = True, full_matrices: bool = False
 def _singular(input: Array, compute_uv: bool, full_matrices: bool) -> tuple[Array, ...]:
     if not compute_uv:
         return (np.linalg.svdvals(input),)
-    u, s, v = np.linalg.svd(input, full_matrices)
+    u, s, v = lapack.svd(input, full_matrices=full_matrices)
     return s, u, v.mT.conj()
 
 
@@ -236,8 +237,8 @@ def _eigen_shape(input: Spec, *, compute_v: bool, **output_type: DType) -> tuple
 
 @kernel("SelfAdjointEigV2", "T -> e: T, v: T", shape=_eigen_shape, **NUMERICAL)
 def self_adjoint_eig(input: Array, *, compute_v: bool = True) -> list[Array]:
-    lower = np.tril(input)
-    return where_finite(np.linalg.eigh, lower) if compute_v else [*where_finite(np.linalg.eigvalsh, lower), _NOTHING]
+    lower = input if np.isfinite(input).all() else np.tril(input)  # The other triangle is not read.
+    return where_finite(lapack.eigh, lower) if compute_v else [*where_finite(np.linalg.eigvalsh, lower), _NOTHING]
 
 
 @self_adjoint_eig.gradient

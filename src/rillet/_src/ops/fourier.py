@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,9 +31,11 @@ def _transform(kind: str, x: Array, lengths: list[int], axes: Sequence[int]) -> 
     """One of NumPy's transforms: `fft`, `ifft`, `rfft` or `irfft`."""
     if x.size == 0 or 0 in lengths:
         return np.zeros(_resized(kind, x.shape, lengths, axes))
-    if kind in ("fft", "rfft") and len(axes) == 1 and x.size >= _LONG and x.dtype.char in "fF":
-        result = getattr(np.fft, kind)(x, lengths[0], axes[0], "forward")  # Unless it scales, NumPy works in float64.
-        return np.multiply(result, lengths[0], out=result)
+    if kind in ("fft", "rfft") and x.size >= _LONG and x.dtype.char in "fF":
+        result = getattr(np.fft, f"{kind}n")(x, lengths, axes, "forward")  # Unless it scales, NumPy works in float64.
+        parts = result.view(np.float32) if result.flags.c_contiguous else result
+        parts *= math.prod(lengths)
+        return result
     if len(axes) == 1:  # Its general form takes several times as long on short signals.
         return getattr(np.fft, kind)(x, lengths[0], axes[0])
     return getattr(np.fft, f"{kind}n")(x, lengths, axes)

@@ -9,8 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rillet._src.core import dtypes
+from rillet._src.core.elementwise import LARGE
 from rillet._src.core.errors import invalid
+from rillet._src.core.kernels import on_arrays
 from rillet._src.core.op import composite, kernel
+from rillet._src.core.shapes import NotStaticError
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import arithmetic, casting, creation, gathering, logic, segments, shaping
@@ -19,6 +22,7 @@ from rillet._src.ops import arithmetic, casting, creation, gathering, logic, seg
 Taps: TypeAlias = list[tuple[Tensor, Tensor | None]]
 
 _HEIGHT, _WIDTH = 1, 2
+_MOST_COMPILED_TAPS = 32
 
 
 def pair_of_sizes(size: Spec, name: str) -> Shape:
@@ -126,13 +130,14 @@ def _weigh(images: Tensor, taps: Taps, axis: int) -> Tensor:
 
 
 def _resize(images: Tensor, size: Tensor, place: Callable[..., Taps], mix: Callable[..., Tensor], **modes: bool) -> Any:
-    _resized_shape(images.spec, size.spec, **modes)
+    height = _resized_shape(images.spec, size.spec, **modes)[_HEIGHT]
+    if height is UNKNOWN:
+        raise NotStaticError("Which axis is resized first depends on the new size.")
+    shaping.fix_channels(images.spec)
     old, new = shaping.sizes(images), shaping.elements(size)
     taps = {axis: place(old[axis], new[axis - 1], **modes) for axis in (_HEIGHT, _WIDTH)}
     # Whole rows are the cheaper to move, so the width is resized while there are the fewest of them.
-    # The compiler knows the new height only once it has placed the taps.
-    shrinks = _resized_shape(images.spec, size.spec, **modes)[_HEIGHT] < images.spec.shape[_HEIGHT]
-    for axis in (_HEIGHT, _WIDTH) if shrinks else (_WIDTH, _HEIGHT):
+    for axis in (_HEIGHT, _WIDTH) if height < images.spec.shape[_HEIGHT] else (_WIDTH, _HEIGHT):
         images = mix(images, taps[axis], axis)
     return images
 
@@ -202,7 +207,7 @@ def resize_nearest_neighbor_grad(
     )
 
 
-# The ops below read a number of lines that depends on the scale, so they run in NumPy.
+# The ops below read a number of lines that depends on the scale, so NumPy works out their taps.
 
 
 def _lanczos(x: Array, radius: int) -> Array:
@@ -267,7 +272,19 @@ def _area_taps(old: int, new: int, align_corners: bool) -> tuple[Array, Array]:
     return np.minimum(lines, old - 1).astype(np.intp), covered * used / step
 
 
+@composite("_WeighLines", "T, int64, float32, int64, float32 -> float32", differentiable=False)
+def _weigh_lines(images: Tensor, rows: Tensor, by_row: Tensor, columns: Tensor, by_column: Tensor) -> Tensor:
+    """It is an op so that it can be compiled."""
+    shaping.fix_channels(images.spec)
+    for axis, lines, weights in (_HEIGHT, rows, by_row), (_WIDTH, columns, by_column):
+        images = _weigh(images, [(lines[tap], weights[tap]) for tap in range(lines.spec.shape[0])], axis)
+    return images
+
+
 def _filtered(images: Array, taps_of: Callable[[int], tuple[Array, Array]]) -> Array:
+    taps = [*taps_of(_HEIGHT), *taps_of(_WIDTH)]
+    if images.size >= LARGE and max(map(len, taps)) <= _MOST_COMPILED_TAPS:
+        return on_arrays(_weigh_lines, images, *map(np.asarray, taps, [np.int64, np.float32] * 2))
     for axis in _HEIGHT, _WIDTH:
         # Each pass works on whole rows, which is what NumPy is quick at, and then turns the image.
         terms = (np.multiply(images[:, i], w[:, None, None], dtype=np.float32) for i, w in zip(*taps_of(axis)))

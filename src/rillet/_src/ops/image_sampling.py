@@ -104,6 +104,7 @@ def crop_and_resize_op(
     extrapolation_value: float = 0.0,
 ) -> Tensor:
     _crops_shape(image.spec, boxes.spec, box_ind.spec, crop_size.spec)
+    shaping.fix_channels(image.spec)
     y, x = _crop_samples(boxes, shaping.sizes(image), crop_size, method)
     if method == "nearest":
         crops = to_float(_pixel_reader(image, shaping.reshape(box_ind, [-1, 1, 1]))(y.low, x.low))

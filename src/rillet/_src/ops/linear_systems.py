@@ -12,14 +12,12 @@ from rillet._src.core.errors import invalid
 from rillet._src.core.op import kernel
 from rillet._src.core.specs import Array, Shape, Spec, broadcast, merge
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import arithmetic, casting, logic, matrices, products
+from rillet._src.ops import arithmetic, casting, lapack, logic, matrices, products
 from rillet._src.ops.matrices import NUMERICAL, split_matrices, square_shape, where_finite, with_old_name
-
-_SMALL = 48
 
 
 def _not_invertible(matrix: Array) -> Exception:
-    place = np.argwhere(np.linalg.slogdet(matrix).sign == 0)[:1].ravel().tolist()
+    place = np.argwhere(lapack.slogdet(matrix)[0] == 0)[:1].ravel().tolist()
     return invalid(f"the matrix{f' at {place}' if place else ''} is not invertible.")
 
 
@@ -27,7 +25,7 @@ def _not_invertible(matrix: Array) -> Exception:
 def inv(input: Array, *, adjoint: bool = False) -> Array:
     """The inverse of each matrix, or of its adjoint."""
     try:
-        return np.linalg.inv(input.mT.conj() if adjoint else input)
+        return lapack.inv(input.mT.conj() if adjoint else input)
     except np.linalg.LinAlgError:
         raise _not_invertible(input) from None
 
@@ -60,7 +58,7 @@ def _system_gradients(of_rhs: Tensor, solution: Tensor, matrix: Tensor, rhs: Ten
 def solve(matrix: Array, rhs: Array, *, adjoint: bool = False) -> Array:
     """The `x` for which `matrix @ x` is `rhs`."""
     try:
-        return np.linalg.solve(matrix.mT.conj() if adjoint else matrix, rhs)
+        return lapack.solve(matrix.mT.conj() if adjoint else matrix, rhs)
     except np.linalg.LinAlgError:
         raise _not_invertible(matrix) from None
 
@@ -70,27 +68,12 @@ def _solve_gradient(grad: Tensor, output: Tensor, matrix: Tensor, rhs: Tensor, *
     return tuple(_system_gradients(solve(matrix, grad, adjoint=not adjoint), output, matrix, rhs, adjoint))
 
 
-def _substitute_back(upper: Array, rhs: Array) -> Array:
-    """Solves by halves, so that most of the work is matrix products."""
-    size = upper.shape[-1]
-    if size == 1:
-        return rhs / upper
-    if size <= _SMALL and upper.diagonal(0, -2, -1).all():
-        return np.linalg.solve(np.triu(upper), rhs)  # With zeros below the diagonal, it swaps no rows.
-    half = size // 2
-    bottom = _substitute_back(upper[..., half:, half:], rhs[..., half:, :])
-    top = _substitute_back(upper[..., :half, :half], rhs[..., :half, :] - upper[..., :half, half:] @ bottom)
-    return np.concatenate([top, bottom], -2)
-
-
 @kernel("MatrixTriangularSolve", "T, T -> T", shape=_square_solution_shape, **NUMERICAL)
 def triangular_solve(matrix: Array, rhs: Array, *, lower: bool = True, adjoint: bool = False) -> Array:
     """As `solve`, reading only one triangle of `matrix`."""
     if adjoint:
         matrix = matrix.mT.conj()
-    if lower == adjoint:
-        return _substitute_back(matrix, rhs)
-    return _substitute_back(np.ascontiguousarray(matrix[..., ::-1, ::-1]), rhs[..., ::-1, :])[..., ::-1, :]
+    return lapack.solve_triangular(matrix, rhs, lower=lower != adjoint)
 
 
 @triangular_solve.gradient

@@ -41,13 +41,13 @@ def with_old_name(op: Op) -> None:
 
 def where_finite(compute: Callable[[Array], Any], matrices: Array) -> list[Array]:
     """The results of a LAPACK routine, with NaN for each matrix that is not finite, which it might refuse."""
-    broken: Any = ~np.isfinite(matrices).all((-2, -1))
+    broken: Any = None if np.isfinite(matrices).all() else ~np.isfinite(matrices).all((-2, -1))
     try:
-        results = compute(np.where(broken[..., None, None], 0, matrices) if broken.any() else matrices)
+        results = compute(matrices if broken is None else np.where(broken[..., None, None], 0, matrices))
     except np.linalg.LinAlgError as error:
         raise invalid(f"cannot factor matrices of shape {list(matrices.shape)}: {error}.") from None
     results = list(results) if isinstance(results, tuple) else [results]
-    for result in results:
+    for result in () if broken is None else results:
         result[broken] = np.nan
     return results
 

@@ -23,6 +23,7 @@ from rillet._src.ops import (
     factorizations,
     fourier,
     joining,
+    lapack,
     linear_systems,
     logic,
     matrices,
@@ -68,7 +69,7 @@ with_old_name(det)
 )
 def slogdet(input: Array) -> tuple[Array, Array]:
     """The sign of each determinant, and the logarithm of its magnitude."""
-    return np.linalg.slogdet(input)
+    return lapack.slogdet(input)
 
 
 @slogdet.gradient

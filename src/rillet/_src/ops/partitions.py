@@ -24,7 +24,8 @@ def _slice_shape(data: Spec, index: Spec, name: str) -> Shape:
 def dynamic_partition(data: Array, partitions: Array, *, num_partitions: int) -> list[Array]:
     """Sends each slice of `data` to the output that `partitions` names."""
     gathering.check_indices(partitions, num_partitions, "partitions")
-    return [data[np.asarray(partitions == number), ...] for number in range(num_partitions)]
+    rows = data.reshape(partitions.size, *data.shape[partitions.ndim :])
+    return [rows.take(np.flatnonzero(partitions == number), 0) for number in range(num_partitions)]
 
 
 @dynamic_partition.shape

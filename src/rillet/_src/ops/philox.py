@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rillet._src.core import dtypes
-from rillet._src.core.context import runtime
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
+from rillet._src.core.kernels import on_arrays
 from rillet._src.core.op import kernel
 from rillet._src.core.specs import Array
-from rillet._src.core.tensor import EagerTensor, Tensor
+from rillet._src.core.tensor import Tensor
 from rillet._src.ops import catalog
 
 Word: TypeAlias = Any  # A Python int, a uint64 array or a `TensorWord`.
@@ -122,12 +122,8 @@ class Draw:
         if len(numbers) == 1:  # Python's ints are ten times quicker for one block.
             high, low = divmod((self._counter + int(numbers[0])) % 2**128, 2**64)
             return tuple(np.array(block(self.key, low, high), np.uint64)[:, None])
-        inputs = [
-            EagerTensor(np.asarray(x, np.uint64).view(np.int64), dtypes.int64)
-            for x in (numbers, (self.key, self.low, self.high))
-        ]
-        words: Any = runtime().execute(_blocks, inputs, _blocks.bind([dtypes.int64] * 2, {}), None)
-        return tuple(words[0].array.view(np.uint64))
+        inputs = (np.asarray(x, np.uint64).view(np.int64) for x in (numbers, (self.key, self.low, self.high)))
+        return tuple(on_arrays(_blocks, *inputs).view(np.uint64))
 
     def _fractions(self, numbers: Word, dtype: DType) -> list[Any]:
         """The numbers in [0, 1) from each block: two of float64, or four of float32 with `dtype`'s precision."""

@@ -12,10 +12,21 @@ from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
 from rillet._src.core.elementwise import broadcast_shape, same_shape
 from rillet._src.core.errors import invalid
+from rillet._src.core.kernels import on_arrays
 from rillet._src.core.op import composite, kernel
 from rillet._src.core.specs import Array, Shape, Spec, broadcast
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import arithmetic, casting, joining, random, random_seeds, shaping, transcendental
+from rillet._src.ops import (
+    arithmetic,
+    casting,
+    joining,
+    random,
+    random_seeds,
+    scans,
+    searching,
+    shaping,
+    transcendental,
+)
 
 _PLAIN: dict[str, Any] = {"differentiable": False}
 _STATEFUL: dict[str, Any] = {"differentiable": False, "stateful": True}
@@ -62,14 +73,12 @@ def _keyed_categorical(logits: Array, num_samples: Array, key: Array, counter: A
     shape = len(logits), int(num_samples)
     draw = random.array_draw(key, counter, np.array(random.PHILOX), shape[0] * shape[1])
     fractions = draw.uniform(dtypes.float64).reshape(shape)
-    logits = logits.astype(np.float64)
-    finite = np.isfinite(logits)
-    largest = logits.max(1, keepdims=True, where=finite, initial=-np.inf)
-    totals = np.where(finite, np.exp(logits - largest), 0).cumsum(1)
-    targets = fractions * totals[:, -1:]
-    if shape[1] * logits.shape[1] <= 2048:
-        return (totals[:, None, :] <= targets[:, :, None]).sum(2)
-    return np.array([row.searchsorted(target, "right") for row, target in zip(totals, targets)]).reshape(shape)
+    if not (finite := np.isfinite(logits)).all():
+        logits = np.where(finite, logits, -np.inf)
+    largest = np.maximum(logits.max(1, keepdims=True), np.finfo(np.float64).min, dtype=np.float64)
+    weights = logits - largest
+    totals = on_arrays(scans.cumsum_op, np.exp(weights, out=weights), np.array(1))
+    return on_arrays(searching.upper_bound, totals, fractions * totals[:, -1:])
 
 
 _CATEGORICAL: dict[str, Any] = {"output_dtype": dtypes.INDICES, "shape": _categorical_shape}

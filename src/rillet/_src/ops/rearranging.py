@@ -197,6 +197,7 @@ def space_to_depth(input: Tensor, *, block_size: int, data_format: str = "NHWC")
     x, block = _channels_last(input, block_size, data_format), block_size
     _require_multiple(x.spec.shape[1], block, "the height")
     _require_multiple(x.spec.shape[2], block, "the width")
+    shaping.fix_channels(x.spec)
     batch, height, width, depth = shaping.sizes(x)
     rows, columns = height // block, width // block
     return _swap_middle(
@@ -208,6 +209,7 @@ def space_to_depth(input: Tensor, *, block_size: int, data_format: str = "NHWC")
 def depth_to_space(input: Tensor, *, block_size: int, data_format: str = "NHWC") -> Tensor:
     """Spreads the channels of each pixel over a square block of pixels."""
     x, block = _channels_last(input, block_size, data_format), block_size
+    shaping.fix_channels(x.spec)
     _require_multiple(x.spec.shape[3], block**2, "the number of channels")
     batch, height, width, channels = shaping.sizes(x)
     depth = channels // block**2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import re
 import sys
 import unicodedata
@@ -154,11 +155,28 @@ def _full_match(input: Array, pattern: bytes) -> Array:
     return rows.each(lambda data: match(_text(data)) is not None, input)
 
 
+@functools.lru_cache(256)
+def _ascii_class(pattern: bytes) -> bytes:
+    """The members, if the pattern is one class of ASCII characters, perhaps repeated."""
+    first, *others = _TOKEN.findall(_text(pattern)) or [""]
+    if first[:1] != "[" or first[1] == "^" or others not in ([], ["+"]):
+        return b""
+    ranges = list(_members(first[1:-1]))
+    is_ascii = all(high < 128 for _, high in ranges)
+    return b"".join(bytes(range(low, high + 1)) for low, high in ranges if is_ascii)
+
+
 def _replace(input: Array, pattern: bytes, rewrite: bytes, everywhere: bool) -> Array:
     regex, parts = _compiled(pattern), re.split(r"\\(.?)", _text(rewrite), flags=re.DOTALL)
     if any(escape != "\\" and escape not in map(str, range(regex.groups + 1)) for escape in parts[1::2]):
         raise invalid(f"in the rewrite {rewrite!r}, a backslash must come before another or a group's number.")
     template = [int(part) if index % 2 and part != "\\" else part for index, part in enumerate(parts) if part]
+    if everywhere and not rewrite and (members := _ascii_class(pattern)):
+        return rows.each(operator.methodcaller("translate", None, members), input)
+    if rb"\b" not in pattern and not regex.match(""):  # No match is empty, so Python's rules are RE2's.
+        spelled = "".join(part.replace("\\", r"\\") if type(part) is str else rf"\g<{part}>" for part in template)
+        substitute = functools.partial(regex.sub, spelled, count=not everywhere)
+        return rows.each(lambda data: substitute(_text(data)).encode(errors="surrogateescape"), input)
 
     def replaced(data: bytes) -> bytes:
         text, done, position = _text(data), 0, 0

@@ -14,6 +14,8 @@ from rillet._src.core.specs import Array, Shape, Spec, normalize_axis
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import arithmetic, casting, logic, reductions, transcendental
 
+_SAFE_EXPONENT = 600  # No sum of the exponentials of smaller numbers overflows float64.
+
 
 def _scan_shape(x: Spec, axis: Spec, *, exclusive: bool, reverse: bool) -> Shape:
     axis.with_rank(0, "`axis`")
@@ -31,7 +33,9 @@ def _scan(name: str, ufunc: np.ufunc, allowed: Sequence[DType]) -> Op:
         if exclusive:
             target[:1] = ufunc.identity
             source, target = source[:-1], target[1:]
-        if len(source) > reductions.LONG_SUM and x.dtype in reductions.WIDER:
+        if ufunc is np.logaddexp and x.dtype == np.float32 and x.size and np.abs(x).max() < _SAFE_EXPONENT:
+            target[...] = np.log(np.exp(source, dtype=np.float64).cumsum(0))  # Vector code, unlike `logaddexp`.
+        elif len(source) > reductions.LONG_SUM and x.dtype in reductions.WIDER:
             target[...] = ufunc.accumulate(source, 0, reductions.WIDER[x.dtype])
         else:
             ufunc.accumulate(source, 0, x.dtype, target)

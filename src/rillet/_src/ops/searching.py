@@ -14,7 +14,7 @@ from rillet._src.core.op import composite, kernel
 from rillet._src.core.overloads import overloadable
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Spec, merge, product
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import arithmetic, basic, casting, gathering, joining, logic, reductions, shaping
+from rillet._src.ops import basic, casting, gathering, logic, reductions, shaping
 
 _SHORT = 256  # Up to this length, hashing in Python or sorting everything beats anything cleverer.
 _TOP_K_TYPES = (dtypes.int16, *INDICES)
@@ -221,14 +221,12 @@ def in_top_k_op(predictions: Tensor, targets: Tensor, k: Tensor) -> Tensor:
     batch = predictions.spec.with_rank(2, "`predictions`")[0]
     merge(batch, targets.spec.with_rank(1, "`targets`")[0], "the lengths of `predictions` and `targets`")
     k.spec.with_rank(0, "`k`")
-    # A target that is out of range picks an added NaN.
-    classes = casting.cast(shaping.size_along(predictions, 1), targets.dtype)
-    padded = joining.pad(predictions, [[0, 0], [0, 1]], constant_values=np.nan)
-    scores = gathering.gather(
-        padded, logic.select(targets < 0, classes, arithmetic.minimum(targets, classes)), batch_dims=1
-    )
+    if predictions.spec.shape[1] == 0:
+        return shaping.broadcast_to(False, shaping.shape(targets))
+    is_class = (targets >= 0) & (targets < casting.cast(shaping.size_along(predictions, 1), targets.dtype))
+    scores = gathering.gather(predictions, logic.select(is_class, targets, 0), batch_dims=1)
     better = reductions.reduce_sum(casting.cast(predictions > scores[:, None], k.dtype), 1)
-    return (better < k) & logic.is_finite(scores) & reductions.reduce_all(logic.is_finite(predictions), 1)
+    return (better < k) & is_class & reductions.reduce_all(logic.is_finite(predictions), 1)
 
 
 @composite("InTopK", "float32, T -> precision: bool", T=INDICES, differentiable=False)

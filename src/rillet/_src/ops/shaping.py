@@ -422,3 +422,9 @@ def reverse_by_flags(tensor: Tensor, dims: Tensor) -> Tensor:
 def arranged(x: Tensor, labels: Sequence[Any], wanted: Sequence[Any]) -> Tensor:
     """`x`, whose axes have these labels, with them in the wanted order."""
     return x if labels == wanted else transpose(x, [labels.index(label) for label in wanted])
+
+
+def fix_channels(x: Spec) -> None:
+    """Has the last size compiled in. Code for any size would spend a whole vector on a pixel's few channels."""
+    if x.shape[-1] is not UNKNOWN:
+        int(x.shape[-1])

@@ -18,6 +18,7 @@ from rillet._src.core.op import kernel
 from rillet._src.core.specs import Array, Shape, Spec, merge_shapes
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import arithmetic, logic, reductions, transcendental
+from rillet._src.ops.tabulation import tabulated
 
 _WIDE = (dtypes.float32, dtypes.float64)
 
@@ -32,7 +33,7 @@ def _unary(name: str, compute: str | Callable[[Array], Any], slope: Callable[[Te
     def function(x: Array) -> Array:
         return np.asarray(getattr(_scipy(), compute)(x) if isinstance(compute, str) else compute(x), x.dtype)
 
-    return transcendental.smooth(name, function, slope, FLOATS)
+    return transcendental.smooth(name, lambda x: tabulated(function, x), slope, FLOATS)
 
 
 def _over(y: Tensor, x: Tensor, limit: float, at: float = 0) -> Tensor:
@@ -47,7 +48,7 @@ def _from_zero(name: str, below: float) -> Callable[[Array], Array]:
 
 
 def _lgamma(x: Array) -> Array:
-    return np.where(np.isinf(x), np.inf, _scipy().gammaln(x))
+    return _scipy().gammaln(np.maximum(x, np.finfo(x.dtype).min))  # The least number is a pole, and SciPy lacks -inf.
 
 
 def _digamma(x: Array) -> Array:

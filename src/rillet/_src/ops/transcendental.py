@@ -11,15 +11,15 @@ import numpy as np
 
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import FLOATS, INEXACT, DType
-from rillet._src.core.elementwise import Elementwise, formula, unary
+from rillet._src.core.elementwise import LARGE, Elementwise, formula, unary
 from rillet._src.core.overloads import overloadable
 from rillet._src.core.specs import Array
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import arithmetic, casting, logic
+from rillet._src.ops.tabulation import tabulated
 
 _ERF_SCALE = 2 / math.sqrt(math.pi)
-_FLAT_FROM, _STEPS = 11, 2048  # The table of error functions: its range, and its entries per unit.
-_WORTH_A_TABLE = 512
+_SLOW_FROM = 160  # From this many elements on, Python takes longer than a call of compiled code.
 
 
 def smooth(
@@ -27,9 +27,10 @@ def smooth(
     compute: Callable[[Array], Array],
     derivative: Callable[[Tensor, Tensor], Tensor],
     allowed: Sequence[DType] = INEXACT,
+    large: int = LARGE,
 ) -> Elementwise:
     """Declares `y = compute(x)`, whose slope is `derivative(x, y)`."""
-    op = unary(name, compute, allowed)
+    op = unary(name, compute, allowed, large=large)
     op.gradient(lambda grad, output, x: grad * casting.conj(derivative(x, output)))
     return op
 
@@ -69,36 +70,17 @@ sigmoid = unary("Sigmoid", _logistic, INEXACT)
 sigmoid.gradient(lambda grad, output, x: sigmoid_grad(casting.conj(output), grad))
 
 
-def _error_function(function: Callable[[float], float], sign: int) -> Callable[[Array], Array]:
+def _one_by_one(function: Callable[[float], float]) -> Callable[[Array], Array]:
     """The standard library's `erf` or `erfc` on arrays, which spares importing SciPy."""
-
-    def one_by_one(x: Array) -> Array:
-        return np.fromiter(map(function, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
-
-    @functools.cache
-    def table() -> Array:
-        grid = np.arange(-_FLAT_FROM * _STEPS, _FLAT_FROM * _STEPS + 1) / _STEPS
-        return np.array([one_by_one(grid), sign * _ERF_SCALE * np.exp(-grid * grid)], np.float32)
-
-    def compute(x: Array) -> Array:
-        if x.dtype != np.float32 or x.size < _WORTH_A_TABLE:
-            return one_by_one(x)
-        # Two terms of Taylor's series from the nearest entry are enough for float32, even in the tail of erfc.
-        x = x.clip(-_FLAT_FROM, _FLAT_FROM)
-        steps = np.rint(x * _STEPS)
-        offset = x - steps / _STEPS
-        values, slopes = table().take((steps + _FLAT_FROM * _STEPS).astype(np.intp), 1, mode="clip")
-        return values + slopes * offset * (1 - x * offset)
-
-    return compute
+    return lambda x: np.fromiter(map(function, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
 
 
 def _erf_slope(x: Tensor) -> Tensor:
     return _ERF_SCALE * exp(-arithmetic.square(x))
 
 
-erf = smooth("Erf", _error_function(math.erf, 1), lambda x, y: _erf_slope(x), FLOATS)
-erfc = smooth("Erfc", _error_function(math.erfc, -1), lambda x, y: -_erf_slope(x), FLOATS)
+erf = smooth("Erf", _one_by_one(math.erf), lambda x, y: _erf_slope(x), FLOATS, _SLOW_FROM)
+erfc = smooth("Erfc", functools.partial(tabulated, _one_by_one(math.erfc)), lambda x, y: -_erf_slope(x), FLOATS)
 
 
 @overloadable

@@ -24,10 +24,19 @@ _MANY_PRODUCTS = 1 << 21  # NumPy's own matrix product is as quick below this.
 _MANY_TAPS = 1 << 15
 _MANY_ITEMS, _MANY_CALLS = 1 << 12, 100  # With fewer of both, a native kernel does not earn back its compilation.
 _STRING_COST = 16
-_BY_ROW = frozenset(["TopKV2", "LowerBound", "UpperBound"])
+# Ops that treat each row or each element alone: the number of its axes, and the cost of an element.
+_BY_ROW = dict.fromkeys(["TopKV2", "LowerBound", "UpperBound"], (1, 1))
+_BY_ROW |= dict.fromkeys(["Igamma", "Igammac", "Betainc", "Polygamma", "Zeta"], (0, 16))
 # Long chains of exactly rounded steps. No result changes when a small call that is often repeated is compiled.
-_SAME_WHEN_COMPILED = frozenset(["RGBToHSV", "HSVToRGB", "ResizeBilinear", "ResizeNearestNeighbor", "OneHot"])
-QUICKENED_COMPOSITES = _SAME_WHEN_COMPILED | {"ScatterNd", "SparseTensorDenseMatMul", "StatelessRandomNormalV2"}
+_SAME_WHEN_COMPILED = frozenset(
+    """RGBToHSV HSVToRGB AdjustHue AdjustSaturation ResizeBilinear ResizeBicubic ResizeNearestNeighbor CropAndResize
+    OneHot ReverseSequence MatrixBandPart DynamicStitch InTopKV2 FakeQuantWithMinMaxArgs MaxPool
+    StatelessRandomUniformIntV2""".split()  # noqa: SIM905
+)
+# These may round differently when compiled, so they always are.
+_ALWAYS_COMPILED = frozenset(["LRN", "SparseSoftmaxCrossEntropyWithLogits"])
+QUICKENED_COMPOSITES = _SAME_WHEN_COMPILED | _ALWAYS_COMPILED
+QUICKENED_COMPOSITES |= {"ScatterNd", "SparseTensorDenseMatMul", "StatelessRandomNormalV2"}
 
 
 def can_compile(op: Op, attrs: Attrs) -> bool:
@@ -46,7 +55,11 @@ def compiled(op: Op, attrs: Attrs) -> Runner:
 
 def _is_large(op: Op, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> bool:
     counts = [product(spec.dims) for spec in (*inputs, *outputs) if spec.dims is not None]
-    if isinstance(op, Elementwise) or op.name in _STREAMING or op.name in _SAME_WHEN_COMPILED:
+    if isinstance(op, Elementwise):
+        return max(counts) >= op.large
+    if op.name in _ALWAYS_COMPILED:
+        return True
+    if op.name in _STREAMING or (op.composite and op.name in _SAME_WHEN_COMPILED):
         return max(counts) >= LARGE
     if op.name == "StatelessRandomNormalV2":  # NumPy has no vector code for the sine of a float64.
         return max(counts) >= LARGE and outputs[0].dtype is dtypes.float64
@@ -114,10 +127,10 @@ def _shared(op: Op, runner: Runner, inputs: Sequence[Spec], outputs: Sequence[Sp
     """Threads for the costly ops that treat each row alone."""
     if op.name not in _BY_ROW and (not isinstance(op, Elementwise) or not _NATIVE.issuperset(x.dtype for x in inputs)):
         return runner
-    shape = outputs[0].dims
-    if not shape or len(shape) <= (op.name in _BY_ROW) or product(shape) < LARGE:
+    shape, (axes, cost) = outputs[0].dims, _BY_ROW.get(op.name, (0, 1))
+    if not shape or len(shape) <= axes or product(shape) * cost < LARGE:
         return runner
     from rillet._src.runtime.sharing import by_rows
 
     divided = [spec.rank == len(shape) and spec.shape[0] == shape[0] for spec in inputs]
-    return by_rows(runner, divided, shape[0], product(shape) * 2 // LARGE)
+    return by_rows(runner, divided, shape[0], product(shape) * cost * 2 // LARGE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from rillet._src.backends.cpu import entry
+from rillet._src.core.errors import OpError
 from rillet._src.core.kernels import Runner
 from rillet._src.core.specs import Array
 
@@ -36,6 +38,8 @@ def by_rows(runner: Runner, divided: Sequence[bool], rows: int, most: int) -> Ru
             later = _helpers(os.getpid()).map(runner, others)
         except RuntimeError:  # No thread can start, as when the interpreter exits.
             return runner(arrays)
-        return list(map(np.concatenate, zip(runner(first), *later)))
+        with contextlib.suppress(OpError):
+            return list(map(np.concatenate, zip(runner(first), *later)))
+        return runner(arrays)  # So that the error gives the place in the whole.
 
     return run

@@ -159,6 +159,7 @@ class Translator(Builder):
         self._frames: list[_Frame] = []
         self._builtins = vars(builtins) | {
             "len": lambda array: array.length,
+            "int": lambda x: self.emit(f"freeze {x.to('fptosi', 'i64')}", "i64"),
             "min": lambda a, b: self.choose(self._operate(operator.lt, b, a), lambda: b, lambda: a),
             "max": lambda a, b: self.choose(self._operate(operator.gt, b, a), lambda: b, lambda: a),
         }

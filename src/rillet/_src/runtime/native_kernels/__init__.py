@@ -21,6 +21,7 @@ _DTYPES = frozenset([*dtypes.REALS, dtypes.bool_, dtypes.string, dtypes.resource
 KERNELS = {
     "Where": "searching.where",
     "Unique": "searching.unique",
+    "UniqueWithCounts": "searching.unique_with_counts",
     "TopKV2": "searching.top_k",
     "LowerBound": "searching.lower_bound",
     "UpperBound": "searching.upper_bound",
@@ -35,6 +36,10 @@ KERNELS = {
     "ScatterNd": "totals.scatter_nd",
     "SparseTensorDenseMatMul": "totals.sparse_product",
     "SparseReshape": "scattering.reshape",
+    "SparseAdd": "scattering.add",
+    "HistogramFixedWidth": "totals.histogram",
+    "SegmentMax": "totals.segment_max",
+    "SegmentMin": "totals.segment_min",
     "Bincount": "totals.bincount",
     "DenseBincount": "totals.bincount",
     "Cumsum": "totals.cumsum",
@@ -58,15 +63,19 @@ KERNELS = {
     "StringSplit": "strings.split_on_any",
     "StringSplitV2": "strings.split",
     "StringToNumber": "strings.to_number",
+    "StringLength": "strings.length",
+    "Substr": "strings.substring",
+    "DecodeCSV": "strings.decode_csv",
     "AsString": "strings.as_string",
-    "_PhiloxBlocks": "random.philox_blocks",
+    "_PhiloxBlocks": "numbers.philox_blocks",
+    "_Cubics": "numbers.cubics",
     "ParseExample": "examples.parse",
     "ParseExampleV2": "examples.parse_v2",
 }
 # All others give the very bits that NumPy gives, so a caller cannot tell which of the two has run.
-ROUND_DIFFERENTLY = frozenset(name for name in KERNELS if "Segment" in name or "Bags" in name) - {
-    "UnsortedSegmentSum", "UnsortedSegmentMax", "UnsortedSegmentMin"
-}  # fmt: skip
+ROUND_DIFFERENTLY = frozenset(
+    ["SegmentSum", "SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN", "_SparseBags", "_PaddedBags"]
+)
 # These decline all sizes that the shape rule refuses, so it need only pass once for each set of ranks.
 CHECK_SIZES = frozenset(
     name
@@ -80,7 +89,8 @@ def covers(op: Op, attrs: Attrs) -> bool:
     if op.name == "AsString":
         return attrs.input_dtypes[0] in dtypes.INDICES and attrs.keywords == op.signature.defaults
     if KERNELS.get(op.name, "").startswith("strings."):
-        return attrs.input_dtypes[0] is dtypes.string
+        is_plain = attrs.get("unit", "BYTE") == "BYTE" and not attrs.get("select_cols")
+        return attrs.input_dtypes[0] is dtypes.string and is_plain
     if dtypes.resource in attrs.output_dtypes or attrs.get("batch_dims"):
         return False
     return op.name in KERNELS and _DTYPES.issuperset(attrs.input_dtypes)

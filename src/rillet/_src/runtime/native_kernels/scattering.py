@@ -10,6 +10,8 @@ from rillet._src.backends.cpu.routines import Routine, expect, inlined
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array
 
+_LAST_PLACE = 2**63 - 1
+
 
 @inlined
 def flat_place(indices: Array, entry: int, shape: Array) -> int:
@@ -140,3 +142,34 @@ def reshape(attrs: Attrs, indices: Array, shape: Array, new_shape: Array) -> lis
     renumbered, new_shape = np.empty((len(indices), len(new)), np.int64), np.array(new, np.int64)
     _renumber(indices, shape, new_shape, renumbered)
     return [renumbered, new_shape]
+
+
+@Routine
+def _merge(
+    a_indices: Array, a: Array, b_indices: Array, b: Array, shape: Array, least: Array, indices: Array, sums: Array
+) -> int:
+    """The entries of each must be in order."""
+    rank, i, j, count, before = len(shape), 0, 0, 0, -1
+    while i < len(a) or j < len(b):
+        left = flat_place(a_indices, i, shape) if i < len(a) else _LAST_PLACE
+        right = flat_place(b_indices, j, shape) if j < len(b) else _LAST_PLACE
+        assert min(left, right) > before
+        if left <= right:
+            indices[count * rank :][:rank], sums[count] = a_indices[i * rank :][:rank], a[i] + 0
+        else:
+            indices[count * rank :][:rank], sums[count] = b_indices[j * rank :][:rank], b[j] + 0
+        if left == right:
+            sums[count] = a[i] + b[j]
+            count -= 0 - least[0] < sums[count] < least[0]
+        i, j, count, before = i + (left <= right), j + (right <= left), count + 1, min(left, right)
+    return count
+
+
+def add(attrs: Attrs, a_indices: Array, a: Array, shape: Array, *others: Array) -> list[Array]:
+    b_indices, b, b_shape, least = others
+    sizes, most = shape.tolist(), len(a) + len(b)
+    expect(sizes == b_shape.tolist() and math.prod(sizes) < _LAST_PLACE and least.dtype == a.dtype and not least.ndim)
+    expect(a_indices.shape == (len(a), len(sizes)) and b_indices.shape == (len(b), len(sizes)))
+    indices, sums = np.empty((most, len(sizes)), np.int64), np.empty(most, a.dtype)
+    count = _merge(a_indices, a, b_indices, b, shape, least, indices, sums)
+    return [indices[:count], sums[:count], shape]

@@ -99,6 +99,11 @@ def unique(attrs: Attrs, x: Array) -> list[Array]:
     return [distinct, numbers]
 
 
+def unique_with_counts(attrs: Attrs, x: Array) -> list[Array]:
+    distinct, numbers = unique(attrs, x)
+    return [distinct, numbers, np.bincount(numbers).astype(numbers.dtype)]
+
+
 @Routine
 def _insert_largest(x: Array, width: int, k: int, values: Array, indices: Array) -> None:
     for line in range(len(x) // width):
@@ -132,14 +137,18 @@ def _bisect(ordered: Array, wanted: Array, rows: int, right: int, found: Array) 
     for line in range(rows):
         row = ordered[line * width : line * width + width]
         assert row[width - 1] == row[width - 1]
+        before = 0
         for position in range(line * count, line * count + count):
             item, low, size = wanted[position], 0, width
             assert item == item
+            if (row[before] < item) & (item < row[min(before + 1, width - 1)]):  # As when the items are in order.
+                found[position] = before + 1
+                continue
             while size > 1:
                 half = size >> 1
                 low += half * ((row[low + half] < item) | (row[low + half] == item) & right)
                 size -= half
-            found[position] = low + ((row[low] < item) | (row[low] == item) & right)
+            found[position], before = low + ((row[low] < item) | (row[low] == item) & right), low
 
 
 def _bound(right: int, attrs: Attrs, ordered: Array, wanted: Array) -> list[Array]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet._src.backends.cpu.routines import DeclinedError, Routine, inlined
+from rillet._src.backends.cpu.routines import DeclinedError, Routine, expect, inlined
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array
 from rillet._src.ops import hashing, rows
@@ -49,12 +49,11 @@ def fingerprint(text: Any) -> int:
 
 @Routine
 def _hash_all(texts: Array, count: int, buckets: Array) -> None:
-    position = 0
-    while position < len(texts):
+    bucket, before = 0, texts[0][:0]
+    for position in range(len(texts)):
         text = texts[position]
-        bucket = fingerprint(text) % count
-        while position < len(texts) and texts[position] is text:  # Padding repeats one object.
-            buckets[position], position = bucket, position + 1
+        bucket = bucket if text is before else fingerprint(text) % count  # Padding repeats one object.
+        buckets[position], before = bucket, text
 
 
 def to_hash_bucket(attrs: Attrs, texts: Array) -> list[Array]:
@@ -201,25 +200,30 @@ def split(attrs: Attrs, texts: Array, sep: Array) -> list[Array]:
     return _split(texts, separator, 0, 1) if separator else _split(texts, b" \t\n\r\v\f", 1, 0)
 
 
+@inlined
+def _read_decimal(text: Any, numbers: Array, position: int) -> None:
+    """Up to 15 digits and their power of ten are exact in float64, so their quotient is rounded correctly."""
+    whole, digits, scale, has_point = 0, 0, 1, False
+    is_negative = text[0] == ord("-")
+    for at in range(is_negative + 0, len(text)):
+        if numbers.dtype.kind == "f" and text[at] == ord(".") and not has_point:
+            has_point = True
+            continue
+        assert ord("0") <= text[at] <= ord("9")
+        whole, digits, scale = whole * 10 + text[at] - ord("0"), digits + 1, scale * 10 if has_point else 1
+    assert 0 < digits <= 15
+    if numbers.dtype.kind == "f":
+        numbers[position] = whole / scale * (-1 if is_negative else 1)
+    else:
+        whole = -whole if is_negative else whole
+        numbers[position] = whole
+        assert numbers[position] == whole
+
+
 @Routine
 def _read_decimals(texts: Array, numbers: Array) -> None:
-    """Up to 15 digits and their power of ten are exact in float64, so their quotient is rounded correctly."""
     for position in range(len(texts)):
-        text, whole, digits, scale, has_point = texts[position], 0, 0, 1, False
-        is_negative = text[0] == ord("-")
-        for at in range(is_negative + 0, len(text)):
-            if numbers.dtype.kind == "f" and text[at] == ord(".") and not has_point:
-                has_point = True
-                continue
-            assert ord("0") <= text[at] <= ord("9")
-            whole, digits, scale = whole * 10 + text[at] - ord("0"), digits + 1, scale * 10 if has_point else 1
-        assert 0 < digits <= 15
-        if numbers.dtype.kind == "f":
-            numbers[position] = whole / scale * (-1 if is_negative else 1)
-        else:
-            whole = -whole if is_negative else whole
-            numbers[position] = whole
-            assert numbers[position] == whole
+        _read_decimal(texts[position], numbers, position)
 
 
 def to_number(attrs: Attrs, texts: Array) -> list[Array]:
@@ -245,3 +249,67 @@ def as_string(attrs: Attrs, numbers: Array) -> list[Array]:
     texts = np.empty(numbers.shape, object)
     _write_decimals(numbers, np.empty(20, np.uint8), texts)
     return [texts]
+
+
+@Routine
+def _measure(texts: Array, lengths: Array) -> None:
+    for position in range(len(texts)):
+        lengths[position] = len(texts[position])
+
+
+def length(attrs: Attrs, texts: Array) -> list[Array]:
+    lengths = np.empty(texts.shape, np.int32)
+    _measure(texts, lengths)
+    return [lengths]
+
+
+@Routine
+def _cut_out(texts: Array, start: int, count: int, parts: Array) -> None:
+    for position in range(len(texts)):
+        text = texts[position]
+        rest = text[start + len(text) if start < 0 else start :]
+        parts[position] = rest[: len(rest) if count < 0 else min(count, len(rest))]
+
+
+def substring(attrs: Attrs, texts: Array, start: Array, count: Array) -> list[Array]:
+    expect(not start.ndim and not count.ndim)
+    parts = np.empty(texts.shape, object)
+    _cut_out(texts, start.item(), count.item(), parts)
+    return [parts]
+
+
+@Routine
+def _find_fields(lines: Array, delimiter: int, width: int, ends: Array) -> None:
+    """Where each field ends, counting its delimiter. A line must have `width - 1` fields, and nothing quoted."""
+    for number in range(len(lines)):
+        line, row, count = lines[number], ends[number * width :][:width], 1
+        for at in range(len(line)):
+            assert (line[at] != ord('"')) & (line[at] != ord("\n")) & (line[at] != ord("\r"))
+            row[count] = at + 1
+            count += line[at] == delimiter
+        assert len(line) and count == width - 1
+        row[0], row[count] = 0, len(line) + 1
+
+
+@Routine
+def _read_column(
+    lines: Array, ends: Array, width: int, number: int, absent: Array, default: Array, column: Array
+) -> None:
+    for row in range(len(lines)):
+        field = lines[row][ends[row * width + number] : ends[row * width + number + 1] - 1]
+        if not len(field) or field == absent:
+            column[row] = default[0]
+        elif column.dtype.kind == "O":
+            column[row] = field
+        else:
+            _read_decimal(field, column, row)
+
+
+def decode_csv(attrs: Attrs, lines: Array, *defaults: Array) -> list[Array]:
+    width, absent = len(defaults) + 1, np.frombuffer(attrs["na_value"], np.uint8)
+    expect(len(attrs["field_delim"]) == 1 and all(default.size <= 1 for default in defaults))
+    ends, columns = np.empty(lines.size * width, np.int64), [np.empty(lines.shape, x.dtype) for x in defaults]
+    _find_fields(lines, attrs["field_delim"][0], width, ends)
+    for number, (default, column) in enumerate(zip(defaults, columns)):
+        _read_column(lines, ends, width, number, absent, default, column)
+    return columns

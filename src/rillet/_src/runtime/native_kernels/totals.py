@@ -224,6 +224,43 @@ unsorted_sum, unsorted_max, unsorted_min = (partial(_unsorted, how) for how in (
 
 
 @Routine
+def _reduce_runs(data: Array, ids: Array, how: int, result: Array) -> None:
+    width, before = len(data) // len(ids), -1
+    for entry in range(len(ids)):
+        segment = ids[entry]
+        assert max(before, 0) <= segment <= ids[len(ids) - 1]
+        row, totals = data[entry * width :][:width], result[segment * width :][:width]
+        for column in range(width):
+            totals[column] = _combined(totals[column], row[column], how) if segment == before else row[column]
+        before = segment
+
+
+def _sorted(how: int, attrs: Attrs, data: Array, ids: Array) -> list[Array]:
+    expect(len(ids))
+    result = np.zeros((ids.item(-1) + 1, *data.shape[1:]), data.dtype)
+    _reduce_runs(data, ids, how, result)
+    return [result]
+
+
+segment_max, segment_min = partial(_sorted, _LARGER), partial(_sorted, _SMALLER)
+
+
+@Routine
+def _count_in_bins(values: Array, grid: Array, bins: Array) -> None:
+    low, step, last = grid[0], grid[1], len(bins) - 1
+    for position in range(len(values)):
+        assert values[position] == values[position]
+        bins[int(min(max(values[position] - low, 0.0) / step, last * 1.0))] += 1
+
+
+def histogram(attrs: Attrs, values: Array, limits: Array, count: Array) -> list[Array]:
+    (low, high), bins = limits.tolist(), np.zeros(count.item(), attrs["dtype"].numpy)
+    expect(0 < (step := high / len(bins) - low / len(bins)) < math.inf)
+    _count_in_bins(values, np.array([low, step], np.float64), bins)
+    return [bins]
+
+
+@Routine
 def _add_at(updates: Array, indices: Array, shape: Array, width: int, result: Array) -> None:
     for entry in range(len(indices) // len(shape)):
         place = flat_place(indices, entry, shape) * width
