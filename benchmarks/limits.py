@@ -1,5 +1,6 @@
 """What has no peer to compare with: memory, growth of compile time, and calls beside other work."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -63,6 +64,20 @@ def compile_time():
         print(f"{count} nodes: compiled in {seconds:.2f} s, {seconds / count * 1e6:.0f} us a node")
 
 
+def saving_time():
+    """Of a function with one variable for each layer."""
+    for count in 30, 300, 3000:
+        model = tf.Module()
+        model.weights = weights = [tf.Variable(tf.eye(4)) for _ in range(count)]
+        model.call = tf.function(lambda x, w=weights: functools.reduce(tf.matmul, w, x), [tf.TensorSpec([1, 4])])
+        with tempfile.TemporaryDirectory() as folder:
+            start = time.perf_counter()
+            tf.saved_model.save(model, folder)
+            saved = time.perf_counter()
+            tf.saved_model.load(folder)
+        print(f"{count} variables: saved in {saved - start:.3f} s, loaded in {time.perf_counter() - saved:.3f} s")
+
+
 def beside_other_work():
     rows = [row for row in programs.ROWS if any(word in row.name for word in ("wide MLP", "CNN", "layer norm"))]
     functions = [row.contenders["rillet"]() for row in rows]
@@ -94,6 +109,14 @@ def two_callers():
 
 
 if __name__ == "__main__":
-    for measurement in import_time, arithmetic_peak, peak_memory, compile_time, beside_other_work, two_callers:
+    for measurement in (
+        import_time,
+        arithmetic_peak,
+        peak_memory,
+        compile_time,
+        saving_time,
+        beside_other_work,
+        two_callers,
+    ):
         if sys.argv[1:] in ([], [measurement.__name__]):
             measurement()

@@ -15,7 +15,7 @@ from rillet._src.codecs.checkpoints import OBJECT_GRAPH_KEY, open_checkpoint
 from rillet._src.core.errors import OpError
 from rillet._src.core.shapes import TensorShape
 from rillet._src.graph.nodes import Operation
-from rillet._src.graph.support import Unsupported, nested_nodes, unchecked_nodes
+from rillet._src.graph.support import Unsupported, nested_nodes
 from rillet._src.saving import meta_graphs
 from rillet._src.saving.pruned_model import needed_nodes
 
@@ -44,11 +44,12 @@ def _report(model: Model, options: argparse.Namespace) -> dict[str, Any]:
     nodes = list(dict.fromkeys(node for each in needed.values() for node in each))
     if not calls:  # It can be used only from Python, through its functions.
         functions = map(model.namespace.library.function, saved_functions)
-        nodes = nested_nodes(node for function in functions for node in unchecked_nodes(function))
+        nodes = nested_nodes(node for function in functions for node in function.unchecked_nodes)
     return {
         "path": model.path,
         "format": model.format,
         "tensorflow_version": model.meta_graph.meta_info_def.tensorflow_version or None,
+        "writer": "rillet" if model.meta_graph.meta_info_def.tensorflow_git_version == "rillet" else "TensorFlow",
         "tags": model.tags,
         "all_tags": [sorted(each.meta_info_def.tags) for each in model.folder.meta_graphs] if model.folder else [],
         "signatures": {call.key: _described(call) | _support(needed[call.key]) for call in calls},
@@ -107,7 +108,7 @@ def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 
 def _lines(report: dict[str, Any], everything: bool) -> Iterator[str]:
-    version = f", written by TensorFlow {report['tensorflow_version']}" if report["tensorflow_version"] else ""
+    version = f", written by {report['writer']} {report['tensorflow_version']}" if report["tensorflow_version"] else ""
     yield f"{report['format']} {report['path']}{version}"
     if report["all_tags"]:
         others = [",".join(tags) for tags in report["all_tags"] if tags != report["tags"]]

@@ -49,6 +49,11 @@ class Function:
     @cached_property
     def nodes(self) -> list[Operation]:
         """The nodes to run, without the placeholders for the inputs."""
+        return self.unchecked_nodes
+
+    @cached_property
+    def unchecked_nodes(self) -> list[Operation]:
+        """The same, even for a file's function that has some which cannot run."""
         needed = {tensor.op for tensor in self.outputs}.union(self.effects)
         given = {tensor.op for tensor in self.inputs}
         nodes = []
@@ -60,7 +65,7 @@ class Function:
 
     @cached_property
     def stateful(self) -> bool:
-        return any(node.definition.stateful for node in self.nodes)
+        return any(node.definition.stateful for node in self.unchecked_nodes)
 
     @cached_property
     def devices(self) -> frozenset[str]:

@@ -17,6 +17,7 @@ from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.errors import NotFoundError, UnimplementedError, invalid
 from rillet._src.core.op import Op
 from rillet._src.core.shapes import TensorShape
+from rillet._src.core.sharing import cached_property
 from rillet._src.core.specs import Spec, dims_of
 from rillet._src.core.tensor import Tensor
 from rillet._src.core.text import as_text
@@ -28,7 +29,7 @@ from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.graph.ordering import postorder
 from rillet._src.graph.pruning import convert, prune
 from rillet._src.graph.scopes import get_default_graph
-from rillet._src.graph.support import require_supported, unchecked_nodes
+from rillet._src.graph.support import require_supported
 from rillet._src.ops import basic, catalog
 from rillet._src.ops.resources import Resources, current_resources
 
@@ -40,20 +41,11 @@ class ImportedFunction(Function):
 
     library: Library
 
-    @property
+    @cached_property
     def nodes(self) -> list[Operation]:
-        if "nodes" not in vars(self):
-            with limits.bounded_depth(self.name):
-                nodes = unchecked_nodes(self)
-                require_supported(nodes)
-            vars(self)["nodes"] = nodes
-        return vars(self)["nodes"]
-
-    @property
-    def stateful(self) -> bool:
-        if "stateful" not in vars(self):
-            vars(self)["stateful"] = any(node.definition.stateful for node in unchecked_nodes(self))
-        return vars(self)["stateful"]
+        with limits.bounded_depth(self.name):
+            require_supported(self.unchecked_nodes)
+        return self.unchecked_nodes
 
 
 class Library:

@@ -13,7 +13,7 @@ from rillet._src.core.op import Op
 from rillet._src.core.tensor import Tensor
 from rillet._src.files import access
 from rillet._src.graph.function import FuncGraph, Function, plain_spec
-from rillet._src.graph.support import nested_nodes, unchecked_nodes
+from rillet._src.graph.support import nested_nodes
 from rillet._src.ops import catalog
 from rillet._src.ops.resources import Resources
 
@@ -78,7 +78,7 @@ def grant(fed: Sequence[Tensor], own_paths: Sequence[str] = ()) -> None:
 
 def confine(function: Function, own_paths: Sequence[str]) -> Function:
     """If `function` touches files: the same function, with leave to use its arguments and to read `own_paths`."""
-    nodes = nested_nodes(unchecked_nodes(function))
+    nodes = nested_nodes(function.unchecked_nodes)
     if not any(isinstance(node.definition, Scoped) and node.definition.name in FILE_OPS for node in nodes):
         return function
     graph = FuncGraph(function.name)

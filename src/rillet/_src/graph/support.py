@@ -62,7 +62,7 @@ def nested_nodes(nodes: Iterable[Operation]) -> list[Operation]:
     called: dict[Function, list[Function]] = {}
 
     def callees(function: Function) -> list[Function]:
-        inner = unchecked_nodes(function)
+        inner = function.unchecked_nodes
         found.extend(inner)
         return called.setdefault(function, [body for node in inner for body in bodies_of(node)])
 
@@ -72,16 +72,11 @@ def nested_nodes(nodes: Iterable[Operation]) -> list[Operation]:
     sizes: dict[Function, int] = {}
     with limits.bounded_depth("a function"):
         for function in postorder([body for node in found for body in bodies_of(node)], callees, refuse):
-            sizes[function] = len(unchecked_nodes(function)) + sum(sizes[body] for body in called[function])
+            sizes[function] = len(function.unchecked_nodes) + sum(sizes[body] for body in called[function])
             if sizes[function] > limits.MOST_NODES:
                 reason = f"has more than {limits.MOST_NODES:,} nodes, counting those of each call"
                 raise ResourceExhaustedError.of(f"The function {function.name!r} {reason}.")
     return found
-
-
-def unchecked_nodes(function: Function) -> list[Operation]:
-    """`function.nodes`, even if some cannot run."""
-    return vars(function)["nodes"] if "nodes" in vars(function) else vars(Function)["nodes"].func(function)
 
 
 def require_supported(nodes: Iterable[Operation]) -> None:

@@ -11,7 +11,7 @@ from rillet._src.core.specs import Spec
 from rillet._src.graph.control_flow import branch_op, loop_op
 from rillet._src.graph.function import Function, plain_spec, trace
 from rillet._src.graph.nodes import Operation, SymbolicTensor
-from rillet._src.graph.support import bodies_of, nested_nodes, unchecked_nodes
+from rillet._src.graph.support import bodies_of, nested_nodes
 from rillet._src.ops import basic, calls, catalog, variables
 
 LOOPS = (calls.stateful_while, calls.stateless_while)
@@ -49,7 +49,7 @@ def _with_variables_read(loop: Operation, inputs: list[Any]) -> list[Any]:
         return inputs
     return [
         variables.read(outer, dtype=outer.spec.contents.dtype)
-        if outer.dtype is dtypes.resource and outer.spec.contents and not is_table(loop.attrs["body"], inner)
+        if outer.dtype is dtypes.resource and outer.spec.contents and inner not in table_handles(loop.attrs["body"])
         else outer
         for outer, inner in zip(inputs, loop.attrs["body"].inputs)
     ]
@@ -118,13 +118,17 @@ def _on_values(node: Operation, inputs: list[Any]) -> Sequence[Any]:
     return execute(op, inputs, attrs)
 
 
-def is_table(function: Function, handle: SymbolicTensor) -> bool:
-    """Whether a handle reaches an op on tables. Its spec does not tell it from a variable's."""
-    return any(
-        "Table" in node.type
-        or (node.type == "Identity" and is_table(function, node.outputs[0]))
-        or (_passes_on(node) and any(is_table(f, f.inputs[place - len(node.inputs)]) for f in bodies_of(node)))
-        for node in unchecked_nodes(function)
-        for place, tensor in enumerate(node.inputs)
-        if tensor is handle
-    )
+def table_handles(function: Function) -> set[SymbolicTensor]:
+    """The handles that reach an op on tables. Their specs do not tell them from a variable's."""
+    if table_handles not in function.derived:
+        found = set[SymbolicTensor]()
+        for node in reversed(function.unchecked_nodes):
+            is_user = "Table" in node.type or (node.type == "Identity" and node.outputs[0] in found)
+            bodies = list(bodies_of(node)) if _passes_on(node) else []
+            for place, tensor in enumerate(node.inputs, -len(node.inputs)):
+                if tensor.dtype is dtypes.resource and (
+                    is_user or any(f.inputs[place] in table_handles(f) for f in bodies)
+                ):
+                    found.add(tensor)
+        function.derived[table_handles] = found
+    return function.derived[table_handles]

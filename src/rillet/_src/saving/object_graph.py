@@ -25,7 +25,7 @@ from rillet._src.graph import safety
 from rillet._src.graph.function import Function, plain_spec
 from rillet._src.graph.importer import Library
 from rillet._src.graph.nodes import Operation
-from rillet._src.graph.support import Unsupported, nested_nodes, require_supported, unchecked_nodes
+from rillet._src.graph.support import Unsupported, nested_nodes, require_supported
 from rillet._src.ops.resources import Resources
 from rillet._src.ops.trackable_resources import Asset
 from rillet._src.ops.variable import Variable, VariableAggregation, VariableSynchronization
@@ -145,7 +145,7 @@ class _Loader:
         """What creates and initializes a resource."""
         steps = [self.nodes[child.node_id] for child in self.nodes[number].children if child.local_name in _SETUP]
         names = [name for step in steps for name in step.function.concrete_functions]
-        return [node for name in names for node in unchecked_nodes(self.library.function(name))]
+        return [node for name in names for node in self.library.function(name).unchecked_nodes]
 
     def _can_set_up(self, number: int) -> bool:
         """If a resource needs ops that rillet lacks, only the functions that use it fail."""
@@ -155,7 +155,7 @@ class _Loader:
         value = self._object(number)
         if self.nodes[number].HasField("resource") and not hasattr(value, "resource_handle"):
             if not self._can_set_up(number):
-                require_supported([*self._setup_nodes(number), *unchecked_nodes(user)])
+                require_supported([*self._setup_nodes(number), *user.unchecked_nodes])
             # Only now: a resource that stands for TensorFlow 1's init op has no handle that could be made.
             with using(runtime()):
                 value.resource_handle = _only_trace(value._create_resource).call_once()

@@ -69,7 +69,7 @@ class PortableWriter(Writer):
         super()._write_function(function, name)
         for arg, tensor in zip(self.library.function[-1].signature.input_arg, function.inputs):
             held = tensor.spec.contents
-            if tensor.dtype is dtypes.resource and held is not None and not loops.is_table(function, tensor):
+            if tensor.dtype is dtypes.resource and held is not None and tensor not in loops.table_handles(function):
                 arg.handle_data.add(dtype=held.dtype.as_datatype_enum, shape=tensors.shape_to_proto(held.static_shape))
 
     def write_node(self, proto: Any, node: Operation, name_of: Callable[[SymbolicTensor], str] | None = None) -> None:
