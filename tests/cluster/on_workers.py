@@ -55,6 +55,19 @@ def either_executor(request):
         yield
 
 
+def test_a_loaded_model_stays_confined_on_a_worker(tmp_path):
+    (tmp_path / "private").write_text("text")
+    reader = tf.Module()
+    reader.read = tf.function(lambda path, end: tf.io.read_file(path + end), [tf.TensorSpec([], tf.string)] * 2)
+    tf.saved_model.save(reader, tmp_path / "model")
+    read = tf.saved_model.load(tmp_path / "model").read
+    with on(1):
+        text = read(str(tmp_path / "private"), "")
+        assert (text.device, text.numpy()) == (task(1), b"text")
+        with pytest.raises(tf.errors.PermissionDeniedError):
+            read(str(tmp_path), "/private").numpy()
+
+
 @pytest.mark.usefixtures("either_executor")
 class TestWithEitherExecutor:
     def test_copies_multiply_on_a_worker(self):

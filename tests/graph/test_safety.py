@@ -5,7 +5,6 @@ import pickle
 import pytest
 
 import rillet as tf
-from rillet._src.cluster import wire
 from rillet._src.graph import safety
 from rillet._src.ops import catalog
 
@@ -124,11 +123,10 @@ def test_imported_graphs(graph_def, folder):
             call()
 
 
-@pytest.mark.parametrize("dumps", [pickle.dumps, lambda function: wire.dumps(function, "A function")])
-def test_a_copy_is_as_confined(graph_def, dumps):
+def test_a_copy_is_as_confined(graph_def):
     wrapped = v1.wrap_function(lambda: v1.import_graph_def(graph_def, name=""), [])
     with pytest.raises(DENIED, match="ReadFile"):
-        pickle.loads(dumps(wrapped.prune([], "text:0").function)).call([])
+        pickle.loads(pickle.dumps(wrapped.prune([], "text:0")))()
 
 
 def test_traced_code_is_free_and_its_program_is_not_reused_for_a_loaded_graph(folder):
