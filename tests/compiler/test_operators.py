@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import rillet as tf
+from rillet._src.backends.cpu.operators import native_method
+from rillet._src.ops.activations import where_positive
 from rillet._src.ops.operators import _OFTEN
 
 OPERATORS = [operator.add, operator.sub, operator.mul, operator.truediv]
@@ -65,3 +67,11 @@ def test_no_reference_is_leaked_or_lost():
     for _ in range(1000):
         1.0 - x * v
     assert list(map(sys.getrefcount, watched)) == pytest.approx(before, abs=50)
+
+
+def test_the_gradient_of_relu_keeps_its_bits():
+
+    native = native_method("where_positive", where_positive)
+    special = np.array([0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-40], np.float32)
+    grad, output = map(tf.constant, np.meshgrid(special, special))
+    assert native(grad, output).numpy().tobytes() == where_positive(grad, output).numpy().tobytes()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from types import FunctionType
 from typing import Any, TypeAlias
 
 from rillet._src.autodiff.registry import REGISTERED, EagerOperation, filed_gradient, gradient_name
@@ -106,47 +107,41 @@ def pull_back(
     kept = set(map(id, sources))
     totals: dict[int, Gradient] = {}
     done: dict[int, Gradient] = {}
-    arriving: Iterable[tuple[int, Any]] = [
-        (id(target), ones_like(target) if seed is None else seed)
+    tensors: Sequence[Tensor] = targets
+    arriving: Any = [
+        seed if seed is not None or id(target) not in live else ones_like(target)
         for target, seed in zip(targets, seeds, strict=True)
-        if id(target) in live
     ]
     while True:
-        for key, grad in arriving:
-            if grad is not None and key in live:
-                totals[key] = add(totals[key], grad) if key in totals else grad
+        for tensor, grad in zip(tensors, arriving):
+            if (key := id(tensor)) in live:
+                if type(grad) is FunctionType:  # A rule leaves a costly gradient until it is known to be wanted.
+                    grad = grad()
+                if grad is not None:
+                    totals[key] = add(totals[key], grad) if key in totals else grad
         if not path:
-            return [done.get(id(source), totals.get(id(source))) for source in sources]
-        step = path.pop()
-        grads, arriving, needed = [], (), False
-        for output in step[3]:
-            grad = totals.pop(id(output), None)
-            grads.append(grad)
-            if grad is not None:
-                needed = True
-                if id(output) in kept:
-                    done[id(output)] = grad
-        if needed:
-            keys = list(map(id, step[1]))
-            found = grads if step[0] is read else step_gradients(step, grads, list(map(live.__contains__, keys)))
-            arriving = zip(keys, found)
+            return [done.get(key, totals.get(key)) for key in map(id, sources)]
+        op, tensors, attrs, outputs = step = path.pop()
+        if len(outputs) == 1 and type(grad := totals.get(key := id(outputs[0]))) is EagerTensor and key not in kept:
+            # The usual case of what follows, for which an eager step would mostly be overhead.
+            if op is read:
+                arriving = (totals.pop(key),)
+                continue
+            if attrs is not None and op.has_simple_gradient and not REGISTERED and type(outputs[0]) is EagerTensor:
+                arriving = op.gradient_rule(totals.pop(key), outputs[0], *tensors, **attrs.keywords)
+                arriving = arriving if type(arriving) is tuple else (arriving,)
+                continue
+        arriving = grads = [totals.pop(id(output), None) for output in outputs]
+        found = {id(output): grad for output, grad in zip(outputs, grads) if grad is not None}
+        done.update((key, found[key]) for key in kept.intersection(found))
+        if found and op is not read:
+            arriving = step_gradients(step, grads, [id(tensor) in live for tensor in tensors])
 
 
 def step_gradients(step: Step, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
     op, inputs, attrs, outputs = step
     if attrs is None:
         return op(grads)
-    if (
-        type(grads[0]) is EagerTensor
-        and op.gradient_rule
-        and op.signature.is_simple
-        and not REGISTERED
-        and type(outputs[0]) is EagerTensor
-    ):
-        found = op.gradient_rule(grads[0], outputs[0], *inputs, **attrs.keywords)  # `_by_rule`, in its usual case.
-        if type(found) is not tuple:
-            return ((found() if callable(found) else found) if wanted[0] else None,)
-        return [(each() if callable(each) else each) if want else None for each, want in zip(found, wanted)]
     if REGISTERED or type(outputs[0]) is not EagerTensor:
         name = gradient_name(op, outputs)
         if name != op.name or name in REGISTERED:

@@ -142,11 +142,17 @@ class Op:
 
     def recorded(self, output: Tensor, *inputs: Tensor, **given: Any) -> Tensor:
         """Shows the tapes in force a call that a fast path has computed. Only one of two inputs may give attributes."""
-        key = (inputs[0].dtype, inputs[1].dtype, *given.items()) if len(inputs) == 2 else (inputs[0].dtype,)
-        attrs = self._bindings.get(key) or self.bind([tensor.dtype for tensor in inputs], given)
+        key = (inputs[0].dtype, inputs[1].dtype) if len(inputs) == 2 else (inputs[0].dtype,)
+        attrs = self._bindings.get(key + tuple(given.items()) if given else key)
+        if attrs is None:
+            attrs = self.bind([tensor.dtype for tensor in inputs], given)
         for tape in current.get().tapes:
             tape.record(self, inputs, attrs, (output,))
         return output
+
+    @cached_property
+    def has_simple_gradient(self) -> bool:
+        return bool(self.gradient_rule and self.signature.is_simple)
 
     @cached_property
     def _result_type(self) -> Any:

@@ -56,11 +56,18 @@ def relu_op(features: Array) -> Array:
 
 @relu_op.gradient
 def _relu_gradient(grad: Any, output: Any, features: Tensor) -> Tensor:
-    if current.get() is PLAIN and _is_small(grad) and _is_small(output) and grad.array.shape == output.array.shape:
+    # From the output, so that the input need not be stored.
+    is_plain = type(grad) is type(output) is EagerTensor and grad.array.shape == output.array.shape
+    return grad.__where_positive__(output) if is_plain else relu_grad(grad, output)
+
+
+def where_positive(grad: Any, output: Any) -> Tensor:
+    """`relu_grad` of eager tensors with one shape, as a method that may become native code."""
+    if current.get() is PLAIN and _is_small(grad) and _is_small(output):
         # Masking the bits is several times as quick as `where`, whose branches cannot be predicted.
         bits = grad.array.view(f"i{grad.array.itemsize}")
         return EagerTensor((bits * (output.array > 0)).view(grad.array.dtype), grad.dtype)
-    return relu_grad(grad, output)  # From the output, so that the input need not be stored.
+    return relu_grad(grad, output)
 
 
 @composite("ReluGrad", _BACKPROP, T=dtypes.REALS)

@@ -109,7 +109,9 @@ _add_strings = binary("_AddStrings", np.add, (dtypes.string,), differentiable=Fa
 
 
 @add_op.gradient
-def _add_gradient(grad: Tensor, output: Tensor, x: Tensor, y: Tensor) -> Gradients:
+def _add_gradient(grad: Tensor, output: Tensor, x: Tensor, y: Tensor) -> Any:
+    if type(grad) is type(x) is EagerTensor and grad.array.shape == x.array.shape:
+        return grad, lambda: unbroadcast(grad, y, x)
     return lambda: unbroadcast(grad, x, y), lambda: unbroadcast(grad, y, x)
 
 

@@ -157,8 +157,10 @@ def matmul(
                 result = _new(EagerTensor)
                 result.array = _quiet().run(_dot, x, y)
                 result.dtype = dtype
-                if scope.tapes:
+                if scope.tapes and (transpose_a or transpose_b):
                     mat_mul.recorded(result, a, b, transpose_a=bool(transpose_a), transpose_b=bool(transpose_b))
+                elif scope.tapes:
+                    mat_mul.recorded(result, a, b)
                 return result
     if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
         raise ValueError("matmul: a factor may be transposed or adjoint, but not both.")

@@ -1,4 +1,4 @@
-"""`+ - * /` on small eager tensors as generated CPython methods, for programs that use them often.
+"""`+ - * /` and ReLU's gradient on small eager tensors, as generated CPython methods for programs that use them often.
 
 In Python, such an op is mostly overhead. These give the same bits as NumPy, since each is one rounded operation, and
 pass every call that is not of the plainest kind to the Python method.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,7 +16,6 @@ import numpy as np
 
 from rillet._src.backends.cpu import entry, target
 from rillet._src.backends.cpu.machine import ARRAY_DATA, ARRAY_DIMS, Function
-from rillet._src.backends.llvm import scalars
 from rillet._src.backends.llvm.builder import Val, module
 from rillet._src.core import dtypes
 from rillet._src.core.cell import Cell
@@ -25,8 +25,9 @@ from rillet._src.core.shapes import TensorShape
 from rillet._src.core.tensor import EagerTensor, Operand
 from rillet._src.ops.variable import Variable
 
-_OPS = {"add": "AddV2", "sub": "Sub", "mul": "Mul", "truediv": "RealDiv"}
-_NAMES = [prefix + name for name in _OPS for prefix in ("", "r")]
+_OPS: dict[str, Any] = {name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv")}
+_OPS |= {f"r{name}": lambda y, x, op=op: op(x, y) for name, op in _OPS.items()}
+_OPS["where_positive"] = lambda x, y: (y > 0.0).select(x, 0.0)
 _ONE_ARGUMENT = 0x8
 _OBJECT_TYPE = object.__basicsize__ // 8 - 1
 _ARRAY_RANK, _ARRAY_DESCRIPTOR = ARRAY_DATA + 1, ARRAY_DATA + 5
@@ -41,7 +42,7 @@ _OBJECTS: dict[str, Any] = {
     "scope": current, "plain": PLAIN, "tensor": EagerTensor, "variable": Variable, "cell": Cell, "float": float,
     "int": int,
     "array": np.ndarray, "false": False, "_cell": "_cell", "dtype": dtypes.float32, "descriptor": dtypes.float32.numpy,
-    **dict.fromkeys(_NAMES),
+    **dict.fromkeys(_OPS),
 }  # fmt: skip
 _table = (ctypes.c_void_p * (len(_OBJECTS) + 1))()
 
@@ -117,7 +118,7 @@ def _method(f: _Method, name: str, lanes: int) -> str:
     f.call("PyContextVar_Get", "i32", f.known("scope"), f.constant(0, "ptr"), scope)
     f.call("Py_DecRef", "", f.load(scope, "ptr"))
     f.unless(f.load(scope, "ptr").equals(f.known("plain")))
-    x, y = (f.operand(item, lanes) for item in f.arguments[:: 1 if name in _OPS else -1])
+    x, y = (f.operand(item, lanes) for item in f.arguments)
     x_is_full = (x.rank > y.rank) | (x.rank.equals(y.rank) & x.array.differs(0))
     full, part = (_Operand(*(x_is_full.select(a, b) for a, b in zip(*pair))) for pair in ((x, y), (y, x)))
     f.unless((full.size > 0) & (full.size < LARGE))
@@ -152,8 +153,7 @@ def _method(f: _Method, name: str, lanes: int) -> str:
                 z.rank.equals(0).select(0, z.rank.equals(full.rank).select(row.index, 0) + column.index) for z in (x, y)
             ]
             a, b = (f.load(f.address(z.data, "float", at), "float", lanes, mask) for z, at in zip((x, y), positions))
-            result = scalars.operate(_OPS[name if name in _OPS else name[1:]], dtypes.float32, dtypes.float32, a, b)
-            f.store(f.address(out, "float", row.index + column.index), result, mask)
+            f.store(f.address(out, "float", row.index + column.index), _OPS[name](a, b), mask)
     for operand in x, y:
         f.call("Py_DecRef", "", operand.array)
     with f.when(array.equals(0)):
@@ -177,7 +177,7 @@ def _generate(host: target.Target) -> str:
     declarations = {"@rillet_objects = external global ptr"}
     methods = [
         _method(_Method(f"rillet_{name}", "ptr", ["ptr"] * 2, declarations), name, host.vector_bits // 32)
-        for name in _NAMES
+        for name in _OPS
     ]
     return module(methods, declarations, host.attributes)
 
@@ -195,7 +195,7 @@ def _library() -> target.Library:
 
 def native_method(name: str, general: Callable[..., Any]) -> Any:
     """The method `__name__` of tensors and variables."""
-    if name not in _NAMES:
+    if name not in _OPS:
         return general
     address = _library().address(f"rillet_{name}")
     _OBJECTS[name], _table[list(_OBJECTS).index(name)] = general, id(general)
