@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -49,6 +50,9 @@ class _Product:
         return (self.patches(input).mT @ self.rows(grad)).swapaxes(0, 1).reshape(sizes)
 
 
+_product = functools.lru_cache(256)(_Product)
+
+
 def _full_sizes(sizes: Shape, filter_shape: Shape, grad_shape: Shape, data_format: str) -> Shape:
     """An input's shape, from `input_sizes`, which may hold only the height and width."""
     if len(sizes) != 2 or len(grad_shape) != 4:
@@ -63,7 +67,7 @@ def _kernels_2d(depthwise: bool) -> list[Callable[..., Array]]:
         strides: Ints, padding: str, explicit_paddings: Ints = (), data_format: str = "NHWC", dilations: Ints = (1,) * 4
     ) -> Array:  # fmt: skip
         attrs = windows.attributes(strides, padding, data_format, dilations, explicit_paddings)
-        return _Product(input.shape, filter.shape, depthwise, **attrs).output(input, filter)
+        return _product(input.shape, filter.shape, depthwise, **attrs).output(input, filter)
 
     def backprop_input(
         input_sizes: Array, filter: Array, out_backprop: Array, *,
@@ -71,14 +75,14 @@ def _kernels_2d(depthwise: bool) -> list[Callable[..., Array]]:
     ) -> Array:  # fmt: skip
         attrs = windows.attributes(strides, padding, data_format, dilations, explicit_paddings)
         shape = _full_sizes(input_sizes.tolist(), filter.shape, out_backprop.shape, data_format)
-        return _Product(shape, filter.shape, depthwise, **attrs).input_gradient(filter, out_backprop)
+        return _product(tuple(shape), filter.shape, depthwise, **attrs).input_gradient(filter, out_backprop)
 
     def backprop_filter(
         input: Array, filter_sizes: Array, out_backprop: Array, *,
         strides: Ints, padding: str, explicit_paddings: Ints = (), data_format: str = "NHWC", dilations: Ints = (1,) * 4
     ) -> Array:  # fmt: skip
         attrs = windows.attributes(strides, padding, data_format, dilations, explicit_paddings)
-        matrices = _Product(input.shape, filter_sizes.tolist(), depthwise, **attrs)
+        matrices = _product(input.shape, tuple(filter_sizes.tolist()), depthwise, **attrs)
         return matrices.filter_gradient(input, filter_sizes, out_backprop)
 
     return [forward, backprop_input, backprop_filter]

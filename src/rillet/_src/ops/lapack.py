@@ -71,7 +71,7 @@ def solve(a: Array, b: Array) -> Array:
 
 @_instead_of(np.linalg.inv)
 def inv(a: Array) -> Array:
-    return _call("getri", *_call("getrf", a.T), lwork=64 * len(a), overwrite_lu=True)[0].T
+    return _call("gesv", a.T, np.eye(len(a), dtype=a.dtype).T, overwrite_b=True)[2].T
 
 
 @_instead_of(np.linalg.slogdet)

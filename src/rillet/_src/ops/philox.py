@@ -6,6 +6,7 @@ so dropout compiles. A 32-bit word is held in a uint64, where products do not ov
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -167,15 +168,16 @@ class Draw:
         """Each group of outputs has its own stretch of the stream, and keeps the first normals within 2 of zero."""
         per_block = _per_block(dtype)
         starts = self._block_numbers(per_block) * (per_block * RESERVED // 4)
-        result = np.empty((len(starts), per_block), np.float64 if per_block == 2 else np.float32)
-        pending, filled = np.arange(len(starts)), np.zeros(len(starts), np.intp)
+        lanes, blocks = self._normals(starts, dtype), 3
+        result, pending = np.stack(lanes, 1), np.flatnonzero(functools.reduce(np.maximum, map(np.abs, lanes)) >= 2)
         while len(pending):
-            for lane in self._normals(starts[pending], dtype):
-                kept = (np.abs(lane) < 2) & (filled[pending] < per_block)
-                groups = pending[kept]
-                result[groups, filled[groups]] = lane[kept]
-                filled[groups] += 1
-            starts, pending = starts + 1, pending[filled[pending] < per_block]
+            numbers = starts[pending, None] + np.arange(blocks, dtype=np.uint64)
+            draws = np.stack(self._normals(numbers.ravel(), dtype), 1).reshape(len(pending), -1)
+            kept = np.abs(draws) < 2
+            counts = kept.cumsum(1, np.int16)
+            done = counts[:, -1] >= per_block
+            result[pending[done]] = draws[kept & (counts <= per_block) & done[:, None]].reshape(-1, per_block)
+            pending, blocks = pending[~done], 2 * blocks
         return self._cast(result.ravel()[: self.size], dtype)
 
 

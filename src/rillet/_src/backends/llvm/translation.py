@@ -85,7 +85,8 @@ class View:
         else:
             place, string = self._at(index), f.stack("ptr")
             f.store(string, value.owner)
-            f.call("Py_IncRef", "", value.owner)  # It accepts null.
+            with f.when(value.owner.differs(0)):
+                f.call("Py_IncRef", "", value.owner)
             with f.when(value.owner.equals(0)):
                 made = f.call("PyBytes_FromStringAndSize", "ptr", value.start, value.length)
                 with f.when(made.equals(0)):

@@ -10,7 +10,7 @@ import numpy as np
 from rillet._src.backends.cpu.routines import DeclinedError, Routine, expect, inlined
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array
-from rillet._src.ops import hashing, rows
+from rillet._src.ops import hashing
 
 
 @inlined
@@ -18,10 +18,13 @@ def word(text: Any, start: int) -> int:
     """Up to 8 bytes, little-endian."""
     if start + 8 <= len(text):
         return text[start : start + 8].view(np.int64)[0]
-    bits = 0
-    for position in range(start, len(text)):
-        bits |= text[position] << 8 * (position - start)
-    return bits
+    size = len(text) - start
+    if size >= 4:  # Pieces that may overlap, since a loop's end is hard to predict.
+        low, high = text[start:].view(np.uint32)[0], text[len(text) - 4 :].view(np.uint32)[0]
+        return low | high << 8 * (size - 4)
+    if size <= 0:
+        return 0
+    return text[start] | text[start + (size >> 1)] << 8 * (size >> 1) | text[len(text) - 1] << 8 * (size - 1)
 
 
 @inlined
@@ -95,13 +98,15 @@ def _longest(texts: Array) -> int:
 
 @inlined
 def _append(line: Array, end: int, text: Any) -> int:
-    part = line[end : end + len(text)]
-    if len(text) > 8:
+    part, size = line[end : end + len(text)], len(text)
+    if size > 8:
         part[:] = text
-    else:
-        for position in range(min(len(text), 8)):
-            part[position] = text[position]
-    return end + len(text)
+    elif size >= 4:  # Pieces that may overlap, since a loop's end is hard to predict.
+        part[:4].view(np.int32)[0] = text[:4].view(np.int32)[0]
+        part[size - 4 :].view(np.int32)[0] = text[size - 4 :].view(np.int32)[0]
+    elif size:
+        part[0], part[size >> 1], part[size - 1] = text[0], text[size >> 1], text[size - 1]
+    return end + size
 
 
 @Routine
@@ -153,8 +158,21 @@ def ngrams(attrs: Attrs, tokens: Array, splits: Array) -> list[Array]:
 
 
 @Routine
+def _most_tokens(texts: Array, cuts: Array) -> int:
+    count = len(texts)
+    for row in range(len(texts)):
+        text = texts[row]
+        if not len(cuts):
+            count += len(text)
+            continue
+        for position in range(len(text)):
+            count += cuts[text[position]]
+    return count
+
+
+@Routine
 def _cut(texts: Array, cuts: Array, least: int, blank: int, indices: Array, tokens: Array, shape: Array) -> int:
-    """Splits at the bytes that `cuts` marks, or if it is empty, after every byte. Without `indices`, it only counts.
+    """Splits at the bytes that `cuts` marks, or if it is empty, after every byte.
 
     It keeps tokens of at least `least` bytes, and an empty text has `blank` tokens.
     """
@@ -165,23 +183,18 @@ def _cut(texts: Array, cuts: Array, least: int, blank: int, indices: Array, toke
             if position == len(text) or not len(cuts) or cuts[text[position]]:
                 token, start = text[start : position if len(cuts) else min(position + 1, len(text))], position + 1
                 if len(token) >= least:
-                    if len(indices):
-                        indices[2 * count], indices[2 * count + 1], tokens[count] = row, count - first, token
+                    indices[2 * count], indices[2 * count + 1], tokens[count] = row, count - first, token
                     count += 1
         longest = max(longest, count - first)
     shape[0], shape[1] = len(texts), longest
     return count
 
 
-_NO_INDICES, _NO_TOKENS = np.empty(0, np.int64), rows.objects([])
-
-
 def _split(texts: Array, delimiters: bytes, least: int, blank: int) -> list[Array]:
-    cuts, shape = _marks(delimiters), np.empty(2, np.int64)
-    count = _cut(texts, cuts, least, blank, _NO_INDICES, _NO_TOKENS, shape)
-    indices, tokens = np.empty((count, 2), np.int64), np.empty(count, object)
-    _cut(texts, cuts, least, blank, indices, tokens, shape)
-    return [indices, tokens, shape]
+    most = _most_tokens(texts, cuts := _marks(delimiters))
+    indices, tokens, shape = np.empty((most, 2), np.int64), np.empty(most, object), np.empty(2, np.int64)
+    count = _cut(texts, cuts, least, blank, indices, tokens, shape)
+    return [indices[:count], tokens[:count], shape]
 
 
 @lru_cache(64)

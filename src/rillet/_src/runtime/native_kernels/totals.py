@@ -78,17 +78,24 @@ def _row(data: Array, chosen: Array, entry: int, width: int) -> Array:
     return data[number * width :][:width]
 
 
+def _four_rows(data: Array, chosen: Array, entry: int, width: int) -> tuple[Array, ...]:
+    return tuple(_row(data, chosen, entry + step, width) for step in range(4))
+
+
+def _sum_of_four(rows: tuple[Array, ...], column: int) -> Any:
+    return (rows[0][column] + rows[1][column]) + (rows[2][column] + rows[3][column])
+
+
 @inlined
 def _sum_rows(data: Array, chosen: Array, entry: int, end: int, halves: int, totals: Array) -> None:
     """Divides the sum by the square root of its length, `halves` times."""
     width, length = len(totals), end - entry
     totals[:] = 0
-    while entry + 4 <= end:
-        a, b = _row(data, chosen, entry, width), _row(data, chosen, entry + 1, width)
-        c, d = _row(data, chosen, entry + 2, width), _row(data, chosen, entry + 3, width)
+    while entry + 8 <= end:  # A pass over a short row costs little more for eight terms than for one.
+        near, far = _four_rows(data, chosen, entry, width), _four_rows(data, chosen, entry + 4, width)
         for column in range(width):
-            totals[column] += (a[column] + b[column]) + (c[column] + d[column])
-        entry += 4
+            totals[column] += _sum_of_four(near, column) + _sum_of_four(far, column)
+        entry += 8
     for last in range(entry, end):
         a = _row(data, chosen, last, width)
         for column in range(width):
