@@ -6,6 +6,8 @@ as its transpose, so these functions pose the transposed problem where there is 
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
 import importlib.util
 from collections.abc import Callable
@@ -14,10 +16,14 @@ from typing import Any
 import numpy as np
 
 from rillet._src.core.extras import require
+from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array
 
 _SMALL = 32
 _HALVED = 48  # Triangular systems above this size are solved by halves.
+_WORTH_THREADS = 1 << 22  # Elements.
+
+_limiting = Lock()
 
 
 @functools.cache
@@ -30,6 +36,30 @@ def _routine(name: str, letter: str) -> Any:
 @functools.cache
 def _has_scipy() -> bool:
     return importlib.util.find_spec("scipy") is not None
+
+
+@functools.cache
+def _thread_controls() -> tuple[Any, Any] | None:
+    """If SciPy has an OpenBLAS of its own, as its wheels do, the functions that get and set its number of threads."""
+    with contextlib.suppress(ImportError, OSError, AttributeError):
+        library = ctypes.PyDLL(importlib.import_module("scipy.linalg.cython_blas").__file__)
+        return library.scipy_openblas_get_num_threads, library.scipy_openblas_set_num_threads
+    return None
+
+
+def _alone(single: Callable[..., Any], *arrays: Array, **options: Any) -> Any:
+    """Runs on one thread, unless there is much to do. Others would wait for cores on which NumPy's threads spin."""
+    controls = _thread_controls()
+    if controls is None or max(array.size for array in arrays) >= _WORTH_THREADS:
+        return single(*arrays, **options)
+    get, put = controls
+    with _limiting:
+        count = get()
+        try:
+            put(1)
+            return single(*arrays, **options)
+        finally:
+            put(count)
 
 
 def _call(name: str, a: Array, *args: Any, **options: Any) -> list[Any]:
@@ -50,7 +80,7 @@ def _instead_of(general: Callable[..., Any], least: int = _SMALL) -> Callable[[C
             if not (a.size and b.size) or a.shape[:-2] != b.shape[:-2]:
                 return general(*arrays, **options)
             if a.ndim == 2:
-                return single(*arrays, **options)
+                return _alone(single, *arrays, **options)
             results = [function(*matrices, **options) for matrices in zip(*arrays)]
             return tuple(map(np.stack, zip(*results))) if type(results[0]) is tuple else np.stack(results)
 

@@ -20,7 +20,7 @@ from rillet._src.runtime.host_code import host_function
 from rillet._src.runtime.stages import Variants, variants_of
 
 _PLANS_KEPT = 256
-_BINDINGS_KEPT = 16
+_BINDINGS_KEPT = 16  # Besides one for each variant.
 
 _planning = Lock()
 
@@ -106,7 +106,7 @@ class _Runner:
             self.plans, self.watched = {}, watched
         identity = id(stage), *[identify(registers[register][()]) for register in wanted.resources]
         if identity not in self.steps:
-            if len(self.steps) >= _BINDINGS_KEPT:
+            if len(self.steps) >= _BINDINGS_KEPT + len(self.variants.stages):
                 self.plans, self.steps = {}, {}
             self.steps[identity] = _Step(stage, following, registers)
         step = self.steps[identity]

@@ -31,7 +31,7 @@ _REDUCTIONS = frozenset(["Sum", "Prod", "Max", "Min", "All", "Any"])
 
 def _reshape(x: Array, shape: Array) -> Array | None:
     sizes = shape.tolist()
-    return x.reshape(sizes) if x.size and shape.ndim and min(sizes, default=0) >= -1 else None
+    return x.reshape(sizes) if x.size and shape.ndim == 1 and min(sizes, default=0) >= -1 else None
 
 
 def _range(start: Array, limit: Array, delta: Array) -> Array | None:
