@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -93,6 +93,7 @@ class Fusion:
         self.copies[main] = {buffer: unreshaped(value) for value, buffer in results}
         self._deadlines: dict[Value, float] = dict.fromkeys([*self.copies[main].values(), *checks], math.inf)
         self.values = self._reachable(list(self._deadlines))
+        self._readers = Counter(source for value in self.values for source in set(value.inputs))
         self.regions: dict[Value, Region] = {}
         self._formulas: dict[Value, int] = {}  # Values that read no memory, by their number of operations.
         for value in self.values:
@@ -177,6 +178,8 @@ class Fusion:
             if value.regroups and any(use.regroupings >= _MOST_REGROUPINGS for use in uses):
                 return False
             return has_room or value.repeats or isinstance(value.inputs[0], Stored)
+        if len(uses) > 1 and has_room and self._is_cheaper_than_storing(value):
+            return all(use.group.region is self.regions[value] and not use.repeats for use in uses)
         if isinstance(value, Assembled) or len(uses) > 1 or not has_room:
             return False
         [use] = uses
@@ -188,6 +191,13 @@ class Fusion:
             must_stand_alone = value.fallible and (use.path is not None or use.group.is_scatter)
             return (not use.repeats or is_number(value.count, 1)) and not must_stand_alone
         return use.path is None and not use.group.is_scatter and use.group.reduction is None
+
+    def _is_cheaper_than_storing(self, value: Value) -> bool:
+        """Whether it only shifts or scales something that is stored anyway, as `x - mean` does."""
+        full = [x for x in value.inputs if x not in self._formulas and not (isinstance(x, View) and x.repeats)]
+        if not isinstance(value, Computed) or value.fallible or len(full) != 1:
+            return False
+        return (isinstance(full[0], Stored) or self._readers[full[0]] > 1) and value.sole_op in ("AddV2", "Sub", "Mul")
 
     def _pass_on(self, value: Value, use: _Use) -> None:
         if isinstance(value, Assembled):

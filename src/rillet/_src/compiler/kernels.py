@@ -136,6 +136,7 @@ class Kernel:
     reduction: Reduction | None = None
     ordered: frozenset[Atom] = frozenset()  # Loops whose points may write one element, so they run in order.
     is_copy: bool = False  # Of one whole buffer to another.
+    is_border: bool = False  # It fills a part of a buffer that no other kernel writes.
     nodes: tuple[str, ...] = ()  # The names of those that it computes.
 
     def expressions(self) -> list[Expr]:

@@ -36,11 +36,7 @@ def added(a: Value, b: Value) -> Value:
 
 def addends(value: Value) -> list[Value]:
     """The two values that this adds, if that is what it does."""
-    if not (isinstance(value, Computed) and value.pointwise and len(value.inputs) == 2):
-        return []
-    stand_ins = {source: Expr("total", source.dtype) for source in value.inputs}
-    expr = value.element((), lambda source, _: stand_ins[source])
-    return value.inputs if expr.op == "AddV2" and expr.args == tuple(stand_ins.values()) else []
+    return value.inputs if isinstance(value, Computed) and value.sole_op == "AddV2" else []
 
 
 def _is_zero(value: Value) -> bool:

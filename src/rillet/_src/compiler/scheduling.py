@@ -90,6 +90,8 @@ def _add_kernel(fusion: Fusion, group: Group, writes: Sequence[tuple[Write, Plac
         kernel = _kernel(fusion, group, writes, [loop for loop in loops if loop not in pairs], indices)
     if last.piece:
         kernel.ordered = frozenset(atom for atom, (axis, _) in axes.items() if axis in last.piece.ordered)
+        is_constant = [store.value.op for store in kernel.stores] == ["constant"]
+        kernel.is_border = is_constant and isinstance(last.owner, Assembled) and not last.owner.base
     kernel.merge_loops()
     group.region.steps.append(kernel)
 

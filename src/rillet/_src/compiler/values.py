@@ -55,6 +55,7 @@ class Value:
         self.shape: Index = tuple(map(extent, shape))
         self.dtype, self.inputs, self.fallible = dtype, list(inputs), fallible
         self.order = next(_serial)
+        self.derived: dict[Any, Value] = {}
         self.origin, self.node = current_region.get(), current_node.get()
         self.uses_sizes = any(type(size) is not int for size in self.shape)
 
@@ -123,6 +124,15 @@ class Computed(Value):
         super().__init__(shape, dtype, inputs, fallible)
         self.element, self.pointwise = element, pointwise
         self.uses_sizes |= any(type(size) is not int for size in sizes)
+
+    @property
+    def sole_op(self) -> str | None:
+        """The elementwise op that it is of its inputs, if it is just one."""
+        if not self.pointwise:
+            return None
+        stand_ins = {source: Expr("total", source.dtype) for source in self.inputs}
+        expr = self.element((), lambda source, _: stand_ins[source])
+        return expr.op if expr.args == tuple(map(stand_ins.get, self.inputs)) else None
 
 
 class Reduced(Value):

@@ -21,6 +21,7 @@ from rillet._src.compiler import memory
 from rillet._src.compiler.kernels import Buffer, Control, Expr, Kernel, Loop, Region, Step, copy_kernel, load
 from rillet._src.compiler.symbols import (
     Integer,
+    by_varying_part,
     estimate,
     opaque,
     text_of,
@@ -38,18 +39,29 @@ class Window(NamedTuple):
     """How a chain's kernels see a buffer: from a start that moves with the block, or with the thread."""
 
     buffer: Buffer
-    per_block: Integer
+    per_row: Integer
     per_thread: Integer
     start: Integer = 0
 
 
+class Blocks(NamedTuple):
+    """Each starts a fraction `step` after the one before, rounded down, and so has `size` rows or `other_size`."""
+
+    count: Integer
+    rows: Integer
+    step: tuple[Integer, Integer] = (1, 1)
+    size: Integer = 1
+    other_size: Integer = None
+
+
 @dataclass(eq=False)
 class Chain(Kernel):
-    """Its kernels' buffers are `windows`. The last block may be shorter, and then has steps of its own."""
+    """Its kernels' buffers are `windows`. The first and last blocks also fill the `borders` next to them."""
 
-    blocks: Integer = 0
+    blocks: Blocks = field(kw_only=True)
     steps: list[Step] = field(default_factory=list)
-    last_steps: list[Step] = field(default_factory=list)
+    other_steps: list[Step] = field(default_factory=list)
+    borders: tuple[list[Step], list[Step]] = field(default_factory=lambda: ([], []))
     windows: dict[Buffer, Window] = field(default_factory=dict)
 
     def expressions(self) -> list[Expr]:
@@ -118,52 +130,63 @@ class _Chainer:
         return [*snapshots, self._chain(run, [*entering, loop, *leaving], private, _TRIPS_THAT_COUNT)]
 
     def _chained(self, run: Run) -> list[Step]:
-        is_read = any(not access.is_write for buffer in run.passed for access in run.accesses[buffer])
         private = {b for b in run.passed if b.kind == "temporary" and self.uses[b] == len(run.accesses[b])}
-        return [self._chain(run, run.kernels, private, 1)] if is_read and run.is_worth_sharing() else list(run.kernels)
+        is_chain = run.passed and run.is_worth_sharing()
+        return [self._chain(run, run.kernels, private, 1)] if is_chain else [*run.borders, *run.kernels]
 
     def _chain(self, run: Run, steps: Sequence[Step], private: set[Buffer], trips: int) -> Chain:
         rows, passed = run.rows, run.passed
         strides = [row_stride(run.accesses[buffer][0], rows) * buffer.dtype.size for buffer in passed]
         row_bytes = 2 * max(strides, key=estimate, default=1)
         is_single = estimate(row_bytes) > 4 * _BLOCK_BYTES and not run.repeats
-        size = 1 if is_single else self._block_size(run, row_bytes, trips * run.row_cost)
+        blocks = Blocks(rows, rows) if is_single else self._blocks(run, row_bytes, trips * run.row_cost)
         nodes = tuple(dict.fromkeys(node for kernel in run.kernels for node in kernel.nodes))
-        chain = Chain([], [], nodes=nodes, blocks=ceil_div(rows, size))
+        chain = Chain([], [], nodes=nodes, blocks=blocks)
         views: dict[tuple[Buffer, str], Buffer] = {}
         for buffer, accesses in run.accesses.items():
             for access in accesses:
-                step = row_stride(access, rows) * size
+                step = row_stride(access, rows)
                 key = buffer, text_of(step)
                 if key not in views and buffer in private:
-                    views[key] = Buffer(buffer.dtype, buffer.count if step == 0 else step, self.region)
+                    views[key] = Buffer(buffer.dtype, buffer.count if step == 0 else step * blocks.size, self.region)
                 elif key not in views:
                     views[key] = Buffer(buffer.dtype, buffer.count, self.region, "window")
                     chain.windows[views[key]] = Window(buffer, step * buffer.dtype.size, 0)
                 access.expr.buffer = views[key]
         for loop in (step for step in steps if isinstance(step, Control)):
             loop.flag = views[loop.flag, "0"]
-        chain.steps = [self._shortened(step, run, size) for step in steps]
+        chain.steps = [self._shortened(step, run, blocks.size) for step in steps]
         if is_single:
             self.uses.update(memory.buffers_of(chain.steps))
             chain.steps = self.arrange(chain.steps)
         else:
-            last = opaque(rows - (chain.blocks - 1) * size)
-            chain.last_steps = [self._shortened(step, run, last) for step in steps]
+            chain.other_steps = [self._shortened(step, run, blocks.other_size) for step in steps]
+        for fill in run.borders:
+            chain.borders[by_varying_part(fill.stores[0].target.detail).get((), 0) != 0].append(fill)
         self._add_scratch(chain)
         return chain
 
-    def _block_size(self, run: Run, row_bytes: Integer, row_cost: Integer) -> Integer:
+    def _blocks(self, run: Run, row_bytes: Integer, row_cost: Integer) -> Blocks:
         """As large as fits in cache, but so that the threads get equal shares of whole tiles."""
         unit = 1
         for kernel in run.kernels:
             tiling, points = self.tilings.get(kernel), per_row(kernel, run.rows)
             if tiling and tiling.row_loop == kernel.loops[0] and type(points) is int and points < 2 * tiling.rows:
                 unit = max(unit, tiling.rows // math.gcd(tiling.rows, points))
-        rounds = ceil_div(run.rows, larger(_BLOCK_BYTES // row_bytes, 2 * unit if unit > 1 else 1) * THREADS_SIZE)
-        size = larger(ceil_div(run.rows, opaque(rounds) * THREADS_SIZE), machine.PARALLEL_COST // (row_cost + 1))
-        are_many = smaller(opaque(rounds) // 4, 1)  # With few rounds, balance matters more than whole tiles.
-        return opaque(smaller(size + are_many * (-size % unit), run.rows))
+        rows, fitting = run.rows, larger(_BLOCK_BYTES // row_bytes, 2 * unit if unit > 1 else 1)
+        rounds = opaque(ceil_div(rows, fitting * THREADS_SIZE))
+        most = larger(rows // opaque(machine.PARALLEL_COST // (row_cost + 1) + 1), 1)
+        count = opaque(smaller(smaller(rounds, larger(most // THREADS_SIZE, 1)) * THREADS_SIZE, most))
+        even = opaque(ceil_div(rows, count))
+        # With many rounds, whole tiles matter more than balance. Then all blocks but the last are full.
+        whole = smaller(rounds // 4, int(unit > 1))
+        size = opaque(smaller(even + whole * (-even % unit), rows))
+
+        def either(if_whole: Integer, if_even: Integer) -> Integer:
+            return opaque(if_even + whole * (if_whole - if_even))
+
+        other = either((rows - 1) % size + 1, larger(size - 1, 1))
+        return Blocks(either(ceil_div(rows, size), count), rows, (either(size, rows), either(1, count)), size, other)
 
     def _shortened(self, kernel: Step, run: Run, size: Integer) -> Step:
         if isinstance(kernel, Control):

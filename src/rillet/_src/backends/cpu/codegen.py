@@ -135,21 +135,22 @@ class _Table:
     def _chain(self, chain: Chain) -> Integer:
         words, start = self.words, len(self.words)
         words += [machine.CHAIN, 0]
-        for value in chain.blocks, 0, THREADS_SIZE, len(chain.windows), 0, 0:
+        blocks, tables = chain.blocks, [chain.steps, chain.other_steps, *chain.borders]
+        for value in blocks.count, 0, THREADS_SIZE, len(chain.windows), *blocks.step, blocks.rows, blocks.size:
             self._size(value)
+        words += [0] * len(tables)
         for window in chain.windows.values():
             self._pointer(window.buffer, window.start)
-            self._size(window.per_block)
+            self._size(window.per_row)
             self._size(window.per_thread)
         outside = self.slots, self.bins
         self.slots, self.bins = {buffer: number for number, buffer in enumerate(chain.windows)}, {}
-        words[start + 6] = words[start + 7] = len(words) - start
-        cost = self._add(chain.steps) * chain.blocks
-        if chain.last_steps:
+        costs = []
+        for at, steps in enumerate(tables, start + machine.FULL_STEPS):
+            words[at] = len(words) - start
+            costs.append(self._add(steps))
             words.append(machine.END)
-            words[start + 7] = len(words) - start
-            self._add(chain.last_steps)
-        words.append(machine.END)
+        cost = costs[0] * blocks.count
         self.slots, self.bins = outside
         self.sizes.append((start + 3, self.formula(cost)))
         return cost
@@ -189,7 +190,7 @@ def _describe(kernel: Kernel, tilings: dict[Kernel, tiling.Tiling]) -> str:
 
     if isinstance(kernel, Chain):
         parts = [_describe(step, tilings) for step in kernels_in(kernel.steps) if step.loops or isinstance(step, Chain)]
-        return f"{kernel.blocks!r} blocks of ({'; '.join(parts[:4])}{'; ...' * (len(parts) > 4)})"
+        return f"{kernel.blocks.count!r} blocks of ({'; '.join(parts[:4])}{'; ...' * (len(parts) > 4)})"
     tiles = tilings.get(kernel)
     if kernel.reduction is None:
         kind = {"load": "copy", "constant": "fill"}.get(kernel.stores[0].value.op, "map")

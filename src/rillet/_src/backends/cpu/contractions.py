@@ -22,6 +22,7 @@ from rillet._src.backends.cpu.loops import (
     store_result,
     typical,
     vectors,
+    work_of,
 )
 from rillet._src.backends.cpu.tiling import Tiling, stride
 from rillet._src.backends.llvm import scalars
@@ -42,6 +43,8 @@ _FITS_IN_L1 = 6 * 1024  # Elements.
 _LONGEST_DIRECT, _COSTLIEST_DIRECT = 192, 12
 _LONGEST_UNROLLED = 7
 _ITEM_STEPS = 4096
+_LINES_IN_BAND, _MANY_CHANNELS = 8, 192
+_LONG_EPILOGUE = 20
 
 
 class _Contraction:
@@ -87,24 +90,40 @@ class _Contraction:
             row_bytes = (typical(self.depth) + typical(self.column_count)) * second.dtype.size
             bands = extent(ceil_div(blocks, ceil_div(max(_BAND_BYTES // row_bytes, _FEWEST_BAND_ROWS), block)))
             blocks = extent(ceil_div(blocks, bands))
+        lines = outer.pop() if outer and not is_large and self._goes_down(outer[-1]) else None
+        if lines:
+            block, blocks = t.rows, ceil_div(self.row_count, t.rows)
+            bands = extent(ceil_div(lines.extent, _LINES_IN_BAND))
         sizes = [[loop.extent for loop in loops] for loops in (outer, within)]
         extents = [*sizes[0], bands, panels, *sizes[1], blocks] if is_large else [*sizes[0], bands, blocks, panels]
         for coordinates in e.work_items(extents):
             band, *rest = coordinates[len(outer) :]
             panel, *inner, row_block = rest if is_large else rest[::-1]
             e.bound.update(zip([loop.index for loop in outer + within], [*coordinates[: len(outer)], *inner]))
-            origin = band * e.size(blocks * block)
+            origin = 0 if lines else band * e.size(blocks * block)
             if t.packed and is_large and t.row_loop:
                 self.sharing = [*within, Loop(t.row_loop.index, blocks * block)], origin
             start, count = origin + row_block * block, e.size(self.row_count)
-            with contextlib.nullcontext() if is_number(bands, 1) else e.b.when(e.b.compare("slt", start, count)):
+            with contextlib.ExitStack() as scope:
+                if lines:
+                    ends = (k * e.size(lines.extent) // e.size(bands) for k in (band, band + 1))
+                    self._bind(lines, scope.enter_context(e.b.loop(*ends)).index)
+                elif not is_number(bands, 1):
+                    scope.enter_context(e.b.when(e.b.compare("slt", start, count)))
                 self._rows(start, e.b.smaller(start + block, count), panel * t.columns)
         results = product([loop.extent for loop in self.kernel.loops])
-        finish = cost_of(parts(self.kernel.results()), None, 0)
+        finish = work_of(parts(self.kernel.results()))
         return Work(
             product(extents),
             results * (self.depth + finish) // min(t.lanes, typical(self.depth if t.dot else self.column_count)),
         )
+
+    def _goes_down(self, lines: Loop) -> bool:
+        """Whether this is a depthwise convolution whose lines are too wide to stay in cache for the next one."""
+        data = self.operands[0]
+        is_wide = type(self.column_count) is int and self.column_count >= _MANY_CHANNELS
+        step = stride(data, self.summed[0]) if self.summed and is_wide else 0
+        return stride(data, self.tiling.column_loop) == 1 and step != 0 and stride(data, lines) in (step, 2 * step)
 
     def _bind(self, loop: Loop | None, index: Any) -> None:
         if loop:
@@ -142,6 +161,9 @@ class _Contraction:
     def _finish(self, start: Any, stop: Any, first_row: Any, column: Any, first_column: Any) -> None:
         e, b, t, kernel = self.e, self.e.b, self.tiling, self.kernel
         lanes = narrowed(t.lanes, t.columns) if t.column_loop else 0
+        is_long = cost_of(parts(kernel.results()), None, 0) > _LONG_EPILOGUE
+        if is_long and lanes == t.lanes and t.columns % (2 * lanes) == 0:
+            lanes *= 2  # Each vector mostly waits on its own last step.
         moving = [loop.index for loop in (t.row_loop, t.column_loop) if loop]
         memo = hoist_results(e, kernel, moving)
         is_whole = type(self.column_count) is int and self.column_count % t.columns == 0

@@ -17,6 +17,7 @@ THREADS_SIZE = size_symbol("threads", 2, smallest=1)  # Every layout defines it.
 _CHUNK = 1024  # Elements of the vector loop in one work item.
 _SUM_BLOCK = 128  # Terms that are added in order before their sum joins the others, in float64.
 _TYPICAL_SIZE = 256
+_MEMORY_COST = 4
 _COSTLY = {
     **dict.fromkeys(["Exp", "Expm1", "Log", "Log1p", "Tanh", "Sigmoid"], 16),
     **dict.fromkeys(["RealDiv", "Sqrt"], 6),
@@ -55,6 +56,13 @@ def cost_of(expressions: Sequence[Expr], vector: Loop | None, lanes: int) -> int
         return max(1, 3 * abs(stride) - 2) if is_shuffled(stride) else 3 * min(lanes, typical(vector.extent))
 
     return sum(map(cost, expressions))
+
+
+def work_of(expressions: Sequence[Expr], vector: Loop | None = None, lanes: int = 0) -> int:
+    """`cost_of`, with the wait for memory that is not in the nearest cache."""
+    return cost_of(expressions, vector, lanes) + _MEMORY_COST * sum(
+        x.op == "load" and bool(x.loops) for x in expressions
+    )
 
 
 def vectors(e: Emitter, loop: Loop, lanes: int, start: Any, stop: Any, body: Callable[[list[Val]], list[Val]],
@@ -169,9 +177,8 @@ class _LoopNest:
 
     def emit(self) -> Work:
         e, kernel, vector = self.e, self.kernel, self.vector
-        cost = product([loop.extent for loop in kernel.loops]) * (
-            self._cost(self.outer) + product([loop.extent for loop in self.reduced]) * self._cost(self.operand)
-        )
+        once, per_step = (work_of(exprs, vector, self.lanes) for exprs in (self.outer, self.operand))
+        cost = product([x.extent for x in kernel.loops]) * (once + product([x.extent for x in self.reduced]) * per_step)
         cost //= min(self.lanes, self.width) or 1
         if vector is None or vector in self.reduced:
             shared = [loop for loop in kernel.loops if loop.index not in kernel.ordered]

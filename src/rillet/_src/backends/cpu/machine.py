@@ -12,13 +12,16 @@ from rillet._src.backends.cpu.target import Target
 from rillet._src.backends.llvm.builder import Builder, Val, module
 
 # `JUMP, distance` and `JUMP_UNLESS, distance, slot, offset`. A chain starts as a kernel does, with blocks for items.
-# Its arguments are the most threads that it has scratch for, its number of windows, where its steps for most blocks and
-# for the last one start, and for each window a slot, an offset and how far that moves with the block and the thread.
+# Block `b` starts at row `b * numerator // denominator`. The arguments are the most threads that the chain has scratch
+# for, its number of windows, those two numbers, its rows, and those of a full block. Then comes where the steps start
+# for a full block, any other, and besides for the first and the last. Each window has a slot, an offset, and how far
+# that moves with each row and thread.
 END, JUMP, JUMP_UNLESS, CHAIN = range(4)
 # The header says whether the call is long enough to release the GIL, and whether to find out if threads help it.
 RELEASES, TUNES, _CALLS, _ALONE, _BEST, _BEST_TRIED, HEADER = range(7)
 _TUNING_PERIOD, _TRIED = 512, range(6, 10)  # Which calls in each period go the other way.
-_MOST_THREADS, _WINDOW_COUNT, _FULL_STEPS, _LAST_STEPS, _WINDOWS = range(4, 9)
+_MOST_THREADS, _WINDOW_COUNT, _NUMERATOR, _DENOMINATOR, _ROWS, _FULL_ROWS = range(4, 10)
+FULL_STEPS, _OTHER_STEPS, _FIRST_STEPS, _LAST_STEPS, _WINDOWS = range(10, 15)
 FAILED, NOT_CONTIGUOUS, _INTERRUPTED = 1, 2, 3
 
 PARALLEL_COST = 32_000  # Below this, moving the data to another core costs more than that core saves.
@@ -113,16 +116,21 @@ def _perform(f: Function, target: Target) -> str:
     count = f.get(step, _WINDOW_COUNT)
     windows = f.stack("i64", count)
     with f.loop(begin, end) as block:
+        row, stop = ((block.index + k) * f.get(step, _NUMERATOR) // f.get(step, _DENOMINATOR) for k in (0, 1))
         with f.loop(0, count) as each:
-            slot, offset, per_block, per_thread = (f.get(step, each.index * 4 + (_WINDOWS + k)) for k in range(4))
-            f.store(
-                f.word(windows, each.index), f.get(slots, slot) + offset + block.index * per_block + me * per_thread
-            )
-        start = f.get(step, (block.index + 1).equals(f.get(step, 2)).select(_LAST_STEPS, _FULL_STEPS))
-        with f.when(
-            f.own("interpret", "i64", pool, f.word(step, start - HEADER), windows, f.constant(0, "ptr")).differs(0)
-        ):
-            f.leave(f.constant(FAILED))
+            slot, offset, per_row, per_thread = (f.get(step, each.index * 4 + (_WINDOWS + k)) for k in range(4))
+            f.store(f.word(windows, each.index), f.get(slots, slot) + offset + row * per_row + me * per_thread)
+
+        def run(which: Any) -> None:
+            table = f.word(step, f.get(step, which) - HEADER)
+            with f.when(f.own("interpret", "i64", pool, table, windows, f.constant(0, "ptr")).differs(0)):
+                f.leave(f.constant(FAILED))
+
+        rows = f.get(step, _ROWS)
+        run((f.smaller(stop, rows) - row).equals(f.get(step, _FULL_ROWS)).select(FULL_STEPS, _OTHER_STEPS))
+        for applies, which in (row.equals(0), _FIRST_STEPS), (stop >= rows, _LAST_STEPS):
+            with f.when(applies):
+                run(which)
     return f.finish(f.constant(0))
 
 
@@ -184,7 +192,7 @@ def _share(f: Function, target: Target) -> str:
     is_chain = f.get(step).equals(CHAIN)
     threads = is_chain.select(f.smaller(threads, f.get(step, _MOST_THREADS)), threads)
     # A few long blocks that do not divide among the threads are better shared a kernel at a time.
-    is_uneven = is_chain & (items < threads * 4) & (items % threads).differs(0) & (cost > items * 4 * PARALLEL_COST)
+    is_uneven = is_chain & (items < threads * 4) & (items % threads).differs(0) & (cost > items * 32 * PARALLEL_COST)
     with f.when((cost < PARALLEL_COST) | (items < 2) | (threads < 2) | is_uneven | f.observe(pool, _OWNED).differs(0)):
         f.leave(f.own("perform", "i64", pool, step, slots, 0, items, 0))
     with f.when(f.update("xchg", pool, _OWNED, 1).differs(0)):

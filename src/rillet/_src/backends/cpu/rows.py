@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rillet._src.backends.cpu import machine
+from rillet._src.backends.cpu.loops import work_of
 from rillet._src.backends.cpu.tiling import Tiling
-from rillet._src.compiler.kernels import Buffer, Expr, Kernel, Loop
+from rillet._src.compiler.kernels import Buffer, Expr, Kernel, Loop, parts
 from rillet._src.compiler.symbols import (
     Integer,
     by_varying_part,
@@ -49,6 +50,8 @@ def row_stride(access: Access, rows: Integer) -> Integer:
 
 def _reach(access: Access, rows: Integer) -> tuple[Integer, Integer] | None:
     """The lowest and highest index in the first row."""
+    if not access.moves:
+        return None
     kernel, index = access.kernel, access.expr.detail
     # In a loop, the index may also step through a list, whose elements each have all the rows.
     whole = rows * row_stride(access, rows)
@@ -88,6 +91,7 @@ class Run:
         """One that `repeats` is a loop's body, where each kernel also follows itself."""
         self.tilings, self.repeats = tilings, repeats
         self.kernels: list[Kernel] = []
+        self.borders: list[Kernel] = []  # Fills that are not by rows. No kernel in the run reads them.
         self.rows: Integer = None
         self.accesses: dict[Buffer, list[Access]] = {}
 
@@ -110,8 +114,23 @@ class Run:
         )
 
     def take(self, fills: list[Kernel], kernel: Kernel) -> list[Kernel]:
-        """Adds a kernel, with the fills of its borders if it can. Returns what it did not add."""
-        return [] if self.add([*fills, kernel]) else fills if fills and self.add([kernel]) else [*fills, kernel]
+        """Adds a kernel with the fills of its borders, if it can. Returns what it did not add."""
+        if self.add([*fills, kernel]):
+            return []
+        if not (self.add([kernel]) or self._add_border(kernel)):
+            return [*fills, kernel]
+        return [fill for fill in fills if not self._add_border(fill)]
+
+    def _add_border(self, fill: Kernel) -> bool:
+        """One that the run never reads may be filled at any time, and best by the thread that writes next to it."""
+        buffer = fill.stores[0].target.buffer
+        others = self.accesses.get(buffer.actual, ())
+        if not (fill.is_border and others and all(x.is_write and x.expr.buffer is buffer for x in others)):
+            return False
+        is_side = bool(fill.loops) and fill.loops[0].extent == self.rows
+        self.include(fill, by_row=is_side)
+        self.borders += [fill] * (not is_side)
+        return True
 
     def add(self, kernels: Sequence[Kernel]) -> bool:
         if not all(map(self._has_rows, kernels)):
@@ -161,7 +180,7 @@ class Run:
         return [
             buffer
             for buffer, accesses in self.accesses.items()
-            if len({x.kernel for x in accesses}) > 1 and any(x.is_write for x in accesses)
+            if len({x.kernel for x in accesses}) > 1 and len({x.is_write for x in accesses}) > 1
         ]
 
     @property
@@ -174,6 +193,8 @@ class Run:
 
 
 def _cost(kernel: Kernel, rows: Integer) -> Integer:
-    loops = [*kernel.loops[1:], *(kernel.reduction.loops if kernel.reduction else ())]
-    weight = 1 if kernel.reduction else len(kernel.expressions())
-    return per_row(kernel, rows) * product([loop.extent for loop in loops]) * weight // 16
+    """In instructions, taking a vector as 16 elements."""
+    summed, operands = (kernel.reduction.loops, kernel.reduction.operands) if kernel.reduction else ([], [])
+    step = 1 if len(operands) > 1 else work_of(parts(operands))
+    point = work_of(parts(kernel.results())) + product([loop.extent for loop in summed]) * step
+    return per_row(kernel, rows) * product([loop.extent for loop in kernel.loops[1:]]) * point // 16

@@ -18,11 +18,11 @@ from rillet._src.backends.cpu.loops import (
     THREADS_SIZE,
     Work,
     across_lanes,
-    cost_of,
     nest,
     round_up,
     store_result,
     vectors,
+    work_of,
 )
 from rillet._src.backends.cpu.tiling import stride
 from rillet._src.backends.cpu.toom_cook import along_each_axis, grid
@@ -82,7 +82,7 @@ class _Convolution:
                     self._multiply(panel.index, length)
                     with b.loop(0, length) as tile:
                         self._finish(first, tile.index, panel.index * t.columns)
-        finish = cost_of(parts(self.kernel.results()), None, 0) * t.outputs
+        finish = work_of(parts(self.kernel.results())) * t.outputs
         return Work(blocks * groups, count * ceil_div(self.column.extent, t.lanes) * (t.points * self.depth + finish))
 
     def _go_to(self, tile: Val) -> list[Any]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from rillet._src.compiler import partial_sums, values
 from rillet._src.compiler.lowering.reductions import reduced
 from rillet._src.compiler.lowering.registry import Operand, lowers
-from rillet._src.compiler.symbols import Index, Integer, estimate
+from rillet._src.compiler.symbols import Index, Integer, estimate, text_of
 from rillet._src.compiler.values import Assembled, Contracted, Value, View, is_number
 from rillet._src.core.specs import Shape, Spec, ceil_div, larger
 from rillet._src.ops import windows
@@ -77,7 +77,12 @@ def as_output(value: Value, geometry: Geometry, out: Spec) -> Value:
 
 
 def spatially_padded(value: Value, before: Shape, after: Shape, filler: Any = 0) -> Value:
-    return values.padded(value, [(0, 0), *zip(before, after), (0, 0)], values.filled((), filler, value.dtype))
+    """Layers that pad one value alike share the result."""
+    key = values.current_region.get(), filler, *map(text_of, [*before, *after])
+    if key not in value.derived:
+        paddings = [(0, 0), *zip(before, after), (0, 0)]
+        value.derived[key] = values.padded(value, paddings, values.filled((), filler, value.dtype))
+    return value.derived[key]
 
 
 def tap_positions(geometry: Geometry, outputs: Sequence[Integer], taps: Sequence[Integer]) -> list[Integer]:
