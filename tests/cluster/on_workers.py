@@ -219,6 +219,33 @@ def test_remote_variables_are_saved_and_restored(tmp_path):
     np.testing.assert_array_equal(tf.saved_model.load(tmp_path / "model").call(2.0), BIG * 2)
 
 
+def held_up(path):
+    """A function that gives `BIG` once a file exists."""
+
+    def wait():
+        while not path.exists():
+            time.sleep(0.01)
+        return BIG
+
+    return tf.function(lambda: tf.reshape(tf.numpy_function(wait, [], tf.float32), BIG.shape))
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["op", "function"])
+def test_execution_waits_for_inputs_that_are_not_ready(wrap, tmp_path):
+    multiply = wrap(tf.matmul)
+    multiply(tf.constant(BIG), tf.constant(BIG))  # Tracing would wait for the inputs.
+    with runtime.Executor(asynchronous=True):
+        with on(0):
+            a = held_up(tmp_path / "go")()
+        with on(2):
+            b = a * 2
+        with on(1):
+            product = multiply(a, b)
+        (tmp_path / "go").touch()
+        np.testing.assert_allclose(product, BIG @ BIG * 2, rtol=1e-5)
+    assert product.device == task(1)
+
+
 def test_an_async_scope_does_not_wait_for_remote_ops(tmp_path):
     def wait_for_file():
         while not (tmp_path / "go").exists():
@@ -314,19 +341,26 @@ def test_collectives_that_cannot_meet_fail():
 # These change the cluster, so they come last.
 
 
-def test_updates_keep_what_they_can(cluster):
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_updates_keep_what_they_can(cluster, asynchronous):
     local, kept, lost = tf.Variable(1.0), variable(0, 2.0), variable(2, 3.0)
     read = tf.function(lambda: lost + kept)
-    cluster.update(3)
-    assert read() == 5
-    with pytest.raises(tf.errors.UnavailableError, match=r"task:3.*127\.0\.0\.9"):
-        cluster.update(["127.0.0.1"] * 3 + ["127.0.0.9"])
-    assert read() == 5
-    cluster.update(replace=[2])
+    with runtime.Executor(asynchronous):
+        kept.assign_add(0.0)
+        cluster.update(3)
+        assert read() == 5
+        with pytest.raises(tf.errors.UnavailableError, match=r"task:3.*127\.0\.0\.9"):
+            cluster.update(["127.0.0.1"] * 3 + ["127.0.0.9"])
+        assert read() == 5
+        cluster.update(replace=[2])
     for use in lost.numpy, read:
-        with pytest.raises(tf.errors.UnavailableError, match="task:2 has been replaced"):
+        with (
+            pytest.raises(tf.errors.UnavailableError, match="task:2 has been replaced"),
+            runtime.Executor(asynchronous),
+        ):
             use()
-    assert local + kept + variable(2, 4.0) == 7
+    with runtime.Executor(asynchronous):
+        assert local + kept + variable(2, 4.0) == 7
 
 
 @pytest.fixture
@@ -464,6 +498,15 @@ def test_workers_agree_on_unseeded_orders(strategy, name):
     for epoch in epochs:
         assert sorted(epoch.astype(int)) == list(range(40))
         assert epoch.dtype.kind == "i" or len(set(np.round(epoch % 1, 4))) > 30
+
+
+def test_an_endless_shuffle_goes_on_after_a_glance(strategy, local_replicas):
+    results = []
+    for each in local_replicas, strategy:
+        distributed = each.experimental_distribute_dataset(numbers(12).shuffle(12, seed=1).batch(4).repeat())
+        results.append([rows(each, itertools.islice(distributed, steps)) for steps in (1, 9)])
+    assert results[0] == results[1]
+    assert rows(strategy, itertools.islice(distributed, 3))[0] not in results[1][1]
 
 
 def test_each_worker_maps_only_its_rows(strategy):
@@ -634,10 +677,11 @@ def test_training_resumes_with_nothing_lost(strategy, cluster, tmp_path, monkeyp
 def test_replacing_the_cluster_invalidates_names_and_closing_is_safe(tmp_path):
     local, old, errors = tf.Variable(1.0), variable(0, 2.0), []
     new = runtime.connect_to_cluster(job="other", timeout=300)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="no device"), on(0):
-        tf.constant(1)
-    with pytest.raises(tf.errors.UnavailableError, match="task:0"):
-        old.numpy()
+    for asynchronous in False, True:
+        with pytest.raises(tf.errors.InvalidArgumentError, match="no device"), runtime.Executor(asynchronous), on(0):
+            tf.constant(1)
+        with pytest.raises(tf.errors.UnavailableError, match="task:0"), runtime.Executor(asynchronous):
+            old.numpy()
     pid = new.devices[0].status()["pid"]
 
     def request():
@@ -649,7 +693,10 @@ def test_replacing_the_cluster_invalidates_names_and_closing_is_safe(tmp_path):
     thread.start()
     while thread.is_alive() and not (tmp_path / "on").exists():
         time.sleep(0.02)
-    new.close()
+    with pytest.raises(tf.errors.UnavailableError, match="task:0"), runtime.Executor(asynchronous=True):
+        with tf.device("/job:other/task:0"):
+            held_up(tmp_path / "never")() + 1
+        new.close()
     thread.join(60)
     assert len(errors) == 1 and local.numpy() == 1 and pid != os.getpid()
     assert not any("/job:" in device.name for device in tf.config.list_logical_devices())

@@ -258,8 +258,10 @@ def draws(dataset: Array, *, advance: bool) -> Array:
     """The state of a dataset's random streams. With `advance`, it then moves on as it would in a pass."""
     states = []
     for plan, times in _drawing(dataset):
-        states.append({"seeds": first_seeds(plan), "passes": plan.shared.get("passes", 0)})
-        plan.shared["passes"] = states[-1]["passes"] + times * advance
+        passes = plan.shared.get("passes", 0)
+        states.append({"seeds": first_seeds(plan), "passes": passes})
+        is_glance = times == _ENDLESS and not passes  # Keras takes one batch to build the model, and starts over.
+        plan.shared["passes"] = passes + (1 if is_glance else times) * advance
     return boxed(json.dumps(states).encode())
 
 
