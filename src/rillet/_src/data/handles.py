@@ -26,7 +26,7 @@ from rillet._src.ops.variants import OptionalValue
 
 _QUICK = 2e-3  # Seconds. While reads take less, each asks for more elements than the last.
 _AHEAD = 1024
-_TENSOR: Any = object()
+_TENSOR: Any = ...  # Unlike a new object, it is the same on a worker.
 _EFFECT: dict[str, Any] = {"stateful": True, "differentiable": False}
 
 
