@@ -11,7 +11,7 @@ from rillet._src.backends.cpu import target
 from rillet._src.compiler import cache
 from rillet._src.compiler.fingerprints import Fingerprint
 from rillet._src.compiler.segments import Input, Instruction, Segment, Stage
-from rillet._src.core import monitoring
+from rillet._src.core import garbage, monitoring
 from rillet._src.core.errors import InternalError, invalid
 from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array
@@ -71,7 +71,7 @@ class Variants:
             yield self._with_variants(stage, data)
 
     def _compiled(self, registers: Mapping[int, Array]) -> tuple[Stage, Variants]:
-        with monitoring.compile_seconds.get_cell("graphdef").timing():
+        with monitoring.compile_seconds.get_cell("graphdef").timing(), garbage.paused():
             stage = _compile(self.segment, registers)
         _count("compiled")
         name = self._next_name()
