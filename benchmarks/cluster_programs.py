@@ -132,10 +132,11 @@ def costs():
     import rillet as tf
     from rillet import runtime
 
-    def measured(step):
-        step()
+    def measured(step, count=1000):
+        for _ in range(count // 4):  # Ray's threads and shared memory are slow when first used.
+            step()
         start, times = time.process_time(), []
-        for _ in range(100):
+        for _ in range(count):
             before = time.perf_counter()
             step()
             times.append(time.perf_counter() - before)
@@ -145,7 +146,7 @@ def costs():
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
         message = measured(lambda: cluster.devices[0].peer.ask("drop", []))[0]
         light, driver = measured(trainer(tf, strategy, "light"))
-        per_byte = (measured(trainer(tf, strategy, "wide"))[0] - light) / (4 * 1024**2 * 4)
+        per_byte = (measured(trainer(tf, strategy, "wide"), 100)[0] - light) / (4 * 1024**2 * 4)
     driver /= 2
     print(f"| Measured on two workers | |\n|---|---|\n| A step that computes nothing | {light * 1e3:.1f} ms |")
     print(f"| `d`: the driver's CPU time for each worker and step | {driver * 1e3:.2f} ms |")
