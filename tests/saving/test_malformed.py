@@ -175,6 +175,17 @@ def test_a_program_refuses_arrays_of_another_dtype():
         Executable(traced.function)([np.ones(999, np.int8)])
 
 
+@pytest.mark.parametrize("kind", ["constant", "captured_tensor"])
+def test_a_saved_model_whose_root_is_no_object(tmp_path, kind):
+    tf.saved_model.save(tf.Module(), tmp_path)
+    main = tmp_path / "saved_model.pb"
+    message = protos.SavedModel.FromString(main.read_bytes())
+    getattr(message.meta_graphs[0].object_graph_def.nodes[0], kind).SetInParent()
+    main.write_bytes(message.SerializeToString())
+    with pytest.raises(errors.DataLossError, match=r"saved_model\.pb is damaged"):
+        tf.saved_model.load(tmp_path)
+
+
 def with_each_bit_flipped(path):
     whole = path.read_bytes()
     for bit in range(8 * len(whole)):

@@ -69,8 +69,8 @@ def load(export_dir: Any, tags: Any = None, options: LoadOptions | None = None) 
             from rillet._src.saving.pruned_model import PrunedModel
 
             model = PrunedModel(folder, meta_graph)
-    model.tensorflow_version = meta_graph.meta_info_def.tensorflow_version
-    model.tensorflow_git_version = meta_graph.meta_info_def.tensorflow_git_version
+        model.tensorflow_version = meta_graph.meta_info_def.tensorflow_version
+        model.tensorflow_git_version = meta_graph.meta_info_def.tensorflow_git_version
     return model
 
 
