@@ -86,13 +86,14 @@ def ray_node(address, head=None):
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
-    from rillet._src.cluster.starting import keeping_quiet
+    from rillet._src.cluster.starting import keeping_quiet, reap_agents
 
     print("started", flush=True)
     sys.stdin.readline()  # Until its network is there.
     options = {"num_cpus": 1, "num_gpus": 0, "resources": {"TPU": 0}, "include_dashboard": False}
     with keeping_quiet():
         node = Node(RayParams(node_ip_address=address, gcs_address=head, **options), head=not head)
+    reap_agents(node)
     print("address", node.gcs_address, flush=True)
     sys.stdin.read()
 

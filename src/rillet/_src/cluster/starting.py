@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from rillet._src.core import extras
 from rillet._src.core.errors import UnavailableError
@@ -50,17 +51,20 @@ def start_local_ray() -> None:
             logging_level=logging.ERROR,
             _node_ip_address="127.0.0.1",
         )
+    reap_agents(extras.require("ray")._private.worker.global_worker.node)
+
+
+def reap_agents(node: Any) -> None:
+    """Linux kills a Ray node with the program that started it, but its agents then try for a minute to report that."""
     with suppress(AttributeError, OSError):  # Only Linux has the means, and needs them.
-        _reap_agents()
+        _reap_children(node.all_processes["raylet"][0].process.pid)
 
 
-def _reap_agents() -> None:
-    """Linux kills Ray's node with this program, but the node's agents then try for a minute to report that."""
-    import ray
-
-    node = ray._private.worker.global_worker.node.all_processes["raylet"][0].process.pid
-    children = [int(pid) for path in Path(f"/proc/{node}/task").glob("*/children") for pid in path.read_text().split()]
-    opened = [os.pidfd_open(node)]
+def _reap_children(parent: int) -> None:
+    children = [
+        int(pid) for path in Path(f"/proc/{parent}/task").glob("*/children") for pid in path.read_text().split()
+    ]
+    opened = [os.pidfd_open(parent)]
     try:
         for pid in children:
             with suppress(ProcessLookupError):
