@@ -36,7 +36,7 @@ class _Step:
         resources = [registers[register][()] for register in stage.requirements.resources]
         self.cells = [resource for resource in resources if type(resource) is Cell]  # So that their ids stay theirs.
         made = [result.register for result in stage.program.results] if stage.program else []
-        self.finished = [register for register in {*registers, *made} if register not in stage.rest.inputs]
+        self.finished = list({*registers, *made}.difference(stage.rest.inputs)) if self.next else []
         self.constants = {} if self.next else {register: array for register, (array, _) in stage.rest.constants.items()}
 
     @cached_property
@@ -78,14 +78,15 @@ class _Runner:
         self.variants = variants
         self.plans: dict[Any, tuple[_Step, Any]] = {}
         self.steps: dict[Any, _Step] = {}
-        self.watched: tuple[list[int], list[int], list[int]] = [], [], []  # The registers that those depend on.
+        self.watched: tuple[list[int], ...] = [], [], [], []  # The registers that those depend on.
 
     def key(self, registers: Registers) -> tuple[Any, ...]:
-        shapes, values, resources = self.watched
+        """It tells resources apart as `identify` does, but with no call of that for each of a loop's variables."""
+        shapes, values, variables, others = self.watched
         key = tuple([registers[register].shape for register in shapes])
-        if values or resources:
-            key += (*[registers[r].tobytes() for r in values], *[identify(registers[r][()]) for r in resources])
-        return key
+        if values or others:
+            key += (*[registers[r].tobytes() for r in values], *[type(registers[r][()]) for r in others])
+        return (*key, *[id(registers[r][()]) for r in variables]) if variables else key
 
     def plan(self, registers: Registers) -> tuple[_Step, Any]:
         found = self.plans.get(self.key(registers))
@@ -98,7 +99,8 @@ class _Runner:
     def _add_plan(self, stage: Stage, following: Variants, sizes: Any, registers: Registers) -> tuple[_Step, Any]:
         """Keys grow longer with `watched`, so one that another thread made from the old registers finds nothing."""
         given, wanted = self.variants.segment.inputs, stage.requirements
-        groups: Any = wanted.shapes, wanted.values, wanted.resources
+        variables = {register for register in wanted.resources if type(registers[register][()]) is Cell}
+        groups: Any = wanted.shapes, wanted.values, variables, wanted.resources.keys() - variables
         watched: Any = tuple(
             sorted({*old, *(r for r in new if not given[r].bound)}) for old, new in zip(self.watched, groups)
         )
@@ -113,14 +115,14 @@ class _Runner:
         found = self.plans[self.key(registers)] = step, step.binding and prepared_call(step.binding, sizes)
         return found
 
-    def run(self, registers: Registers) -> _Step:
+    def run(self, registers: Registers, plan: tuple[_Step, Any] | None = None) -> _Step:
         while True:
-            step, call = self.plan(registers)
+            step, call = plan or self.plan(registers)
             try:
                 step.run(registers, call)
                 return step
             except StaleError:
-                self.plans = {}
+                self.plans, plan = {}, None
 
 
 class Executable:
@@ -159,12 +161,12 @@ class Executable:
     def _run_stages(self, arrays: Sequence[Array], borrowed: bool, shapes: Any) -> list[Array]:
         assert len(arrays) == self.count
         registers = dict(enumerate(arrays)) | self.bound
-        first, call = self._runner.plan(registers)
-        if self._add_direct(first, call, shapes):
+        plan = self._runner.plan(registers)
+        if self._add_direct(*plan, shapes):
             borrowed = False
         elif borrowed:
             registers.update((register, array.copy()) for register, array in enumerate(arrays))
-        step = self._runner.run(registers)
+        step = self._runner.run(registers, plan)
         while step.next:
             step = step.next.run(registers)
         results = [registers[register] for register in step.rest.results]
