@@ -36,7 +36,7 @@ class _Step:
         resources = [registers[register][()] for register in stage.requirements.resources]
         self.cells = [resource for resource in resources if type(resource) is Cell]  # So that their ids stay theirs.
         made = [result.register for result in stage.program.results] if stage.program else []
-        self.finished = list({*registers, *made}.difference(stage.rest.inputs)) if self.next else []
+        self.finished = [register for register in {*registers, *made} if register not in stage.rest.inputs]
         self.constants = {} if self.next else {register: array for register, (array, _) in stage.rest.constants.items()}
 
     @cached_property
