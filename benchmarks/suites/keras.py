@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 from rows import Row
@@ -63,13 +64,16 @@ def predicting(contender, name):
     return lambda: model.predict(x[:1], verbose=0)
 
 
-def running_script(contender):
+def running_script(contender, cached):
     command = [sys.executable, *(["-m", "rillet", "exec"] if contender == "rillet" else []), "-c", SCRIPT]
-    environment = os.environ | {"KERAS_BACKEND": BACKENDS[contender], "RILLET_CACHE": ""}
+    folder = tempfile.TemporaryDirectory()
 
     def run():
-        subprocess.run(command, env=environment, check=True, capture_output=True)
+        settings = {"KERAS_BACKEND": BACKENDS[contender], "RILLET_CACHE": folder.name if cached else ""}
+        subprocess.run(command, env=os.environ | settings, check=True, capture_output=True)
 
+    if cached and contender == "rillet":
+        run()
     return run
 
 
@@ -83,5 +87,6 @@ ROWS = [
     Row("fit an LSTM, one epoch", contenders(fitting, "LSTM"), aim=2.0, tolerance=0.02),
     Row("fit a CNN, one epoch", contenders(fitting, "CNN"), aim=1.3, tolerance=0.02),
     Row("predict one row", contenders(predicting, "MLP"), aim=5.0),
-    Row("a short training script", contenders(running_script), aim=2.0),
+    Row("a short training script", contenders(running_script, False), aim=2.0),
+    Row("a short training script, cache warm", contenders(running_script, True), aim=2.0),
 ]

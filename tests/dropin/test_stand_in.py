@@ -85,3 +85,69 @@ def test_it_does_not_replace_a_tensorflow_that_is_in_use(tensorflow):
         with pytest.raises(ImportError, match="has imported TensorFlow itself"):
             use()
     assert sys.modules["tensorflow"] is tensorflow
+
+
+# Python itself loses the buffer of a file in a cycle that no collection has yet seen, so these call for one.
+UNFINISHED = {
+    "a file": "file = open('out', 'w'); file.write('kept')",
+    "a file in a cycle": "cycle = [open('out', 'w')]; cycle.append(cycle); cycle[0].write('kept'); gc.collect(0)",
+    "a file in a dropped cycle": """
+cycle = [open('out', 'w')]; cycle.append(cycle); cycle[0].write('kept'); gc.collect(0); del cycle""",
+    "a file that a library's class holds": """
+json.JSONEncoder.file = open('out', 'w'); json.JSONEncoder.file.write('kept'); gc.collect(0)""",
+    "a finalizer that needs modules": """
+class Log:
+    def __del__(self, open=open):
+        with open('out', 'w') as file:
+            file.write(json.loads('"kept"'))
+log = Log(); log.cycle = log""",
+    "a generator": """
+def writing(open=open):
+    try:
+        yield
+    finally:
+        with open('out', 'w') as file:
+            file.write(json.loads('"kept"'))
+writer = writing(); next(writer)""",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", UNFINISHED)
+@pytest.mark.parametrize("form", ["{}\nimport tensorflow", "import tensorflow\n{}"], ids=["before", "after"])
+def test_what_a_program_leaves_unfinished_is_finalized_at_exit(python, tmp_path, case, form):
+    python(f"import gc, json\n{form.format(UNFINISHED[case])}", "-m", "rillet", "exec", "program.py")
+    assert (tmp_path / "out").read_text() == "kept"
+
+
+def test_an_exit_with_no_finalizers_collects_once_and_still_frees_everything(python):
+    source = """
+import atexit, functools, gc, os, weakref
+atexit.register(lambda: print(gc.get_freeze_count() > 0, flush=True))
+import tensorflow
+
+class Held:
+    pass
+
+cycle = Held()
+cycle.cycle, cycle.item = cycle, Held()
+# This stands for a native destructor. The reference is never freed, so its callback runs when the item is.
+reference = weakref.ref(cycle.item, functools.partial(max, b"freed", key=functools.partial(os.write, 1)))
+import ctypes; ctypes.pythonapi.Py_IncRef(ctypes.py_object(reference))
+"""
+    assert python(source, "-m", "rillet", "exec", "program.py") == "True\nfreed"
+
+
+def test_only_new_objects_are_collected_while_a_library_is_imported(python, tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    source = """
+import gc, weakref
+class Node: pass
+before = gc.get_stats()[1]["collections"]
+node = Node(); node.cycle = node; garbage = weakref.ref(node); del node
+kept = [[] for _ in range(100_000)]
+print(gc.get_stats()[1]["collections"] - before > 1, garbage())
+"""
+    (tmp_path / "site-packages" / "library.py").write_text(source)
+    (tmp_path / "own.py").write_text(source)
+    program = "import gc, sys, tensorflow; sys.path.append('site-packages'); import library, own; print(gc.callbacks)"
+    assert python(program, "-m", "rillet", "exec", "program.py").splitlines() == ["False None", "True None", "[]"]
