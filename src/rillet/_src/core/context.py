@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from rillet._src.core.dtypes import DType
 from rillet._src.core.specs import Array, Spec
@@ -14,6 +15,8 @@ from rillet._src.core.tensor import EagerTensor, Tensor
 if TYPE_CHECKING:
     from rillet._src.core.op import Op
     from rillet._src.core.signature import Attrs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Body(Protocol):
@@ -95,6 +98,17 @@ class Scope:
 # Eager, with no tape: the case that every fast path takes, by comparing `current.get() is PLAIN`.
 PLAIN = Scope(None)
 current: ContextVar[Scope] = ContextVar("scope", default=PLAIN)
+
+
+def one_call(function: Function) -> Function:
+    """Shows a scope's `caller` this function in place of its ops. Its arguments must fix its ops and its result."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        caller = current.get().caller
+        return function(*args, **keywords) if caller is None else caller(function, args, keywords)
+
+    return call  # type: ignore[return-value]
 
 
 def runtime() -> Runtime:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rillet._src.core import dtypes, nest
-from rillet._src.core.context import executing_eagerly
+from rillet._src.core.context import executing_eagerly, one_call
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.lifting import inside_function
 from rillet._src.core.shapes import TensorShape
@@ -70,9 +70,6 @@ class Dataset(CompositeTensor, Trackable, structure.Described):
 
     _options: tuple[Options, ...] = ()
 
-    def __init__(self, handle: Tensor, element_spec: Any) -> None:
-        self._handle, self.element_spec = handle, element_spec
-
     def _then(self, kind: type[Stream], *arguments: Any) -> Dataset:
         return build(kind, self.element_spec, [self], *arguments)
 
@@ -86,12 +83,14 @@ class Dataset(CompositeTensor, Trackable, structure.Described):
     # Sources.
 
     @staticmethod
+    @one_call
     def from_tensors(tensors: Any, name: Name = None) -> Dataset:
         """One element."""
         element = structure.normalized(tensors)
         return build(sources.Single, structure.spec_of(element), [], Tensors(structure.tensors_of(element)))
 
     @staticmethod
+    @one_call
     def from_tensor_slices(tensors: Any, name: Name = None) -> Dataset:
         """An element for each position along the first axis."""
         if isinstance(tensors, list) and tensors and all(isinstance(item, Dataset) for item in tensors):
@@ -164,9 +163,11 @@ class Dataset(CompositeTensor, Trackable, structure.Described):
         datasets = args[0] if len(args) == 1 else args or datasets
         if isinstance(datasets, list):
             raise TypeError("The datasets must be nested in tuples or dicts, not in a list.")
-        spec = nest.map_structure(lambda each: getattr(each, "element_spec", None), datasets)
-        return build(ordering.Zip, spec, nest.flatten(datasets))
+        inputs = nest.flatten(datasets)
+        specs = [getattr(each, "element_spec", None) for each in inputs]
+        return build(ordering.Zip, nest.fill(datasets, iter(specs), False), inputs)
 
+    @one_call
     def concatenate(self, dataset: Dataset, name: Name = None) -> Dataset:
         return build(ordering.Concatenate, _common_spec([self, dataset]), [self, dataset])
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from types import FunctionType
 from typing import Any
 
 from rillet._src.core.context import PLAIN, Scope, current
@@ -18,6 +19,7 @@ from rillet._src.core.specs import Array
 from rillet._src.core.tensor import Tensor
 from rillet._src.core.type_specs import TensorSpec
 from rillet._src.data.calls import Traced
+from rillet._src.data.structure import Described
 from rillet._src.graph.function import FuncGraph, Function, trace
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 
@@ -43,12 +45,14 @@ def key_of(values: Iterable[Any]) -> tuple[Any, ...]:
             key.append((value.op, value.value_index))
         elif kind is TensorSpec:
             key.append((kind, value.dtype, value.shape.sizes))
-        elif isinstance(value, list | tuple) and len(value) <= _MOST_NODES:
-            key.append((kind, key_of(value)))
+        elif isinstance(value, (list, tuple)) and len(value) <= _MOST_NODES:
+            key.append((kind, *value) if _BY_VALUE.issuperset(map(type, value)) else (kind, *key_of(value)))
         elif kind is bool or kind is float:
             key.append((kind, repr(value)))
         elif kind is Traced and value.is_shared:
             key.append(value)
+        elif isinstance(value, Described) and len(vars(value)) == 2:  # A dataset with no options.
+            key.append((kind, *key_of(vars(value).values())))
         else:
             raise NoKeyError
     return tuple(key)
@@ -56,6 +60,11 @@ def key_of(values: Iterable[Any]) -> tuple[Any, ...]:
 
 def _is_plain(op: Op) -> bool:
     return not (op.stateful or op.holds_objects or "PyFunc" in op.name)
+
+
+@functools.cache
+def _is_one_step(op: Any) -> bool:
+    return type(op) is FunctionType or (op.signature.single_output and _is_plain(op))
 
 
 class Recording(FuncGraph):
@@ -92,19 +101,22 @@ class Recording(FuncGraph):
             self.recorded.update(nodes[start:])
         return result
 
-    def call(self, op: Op, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def call(self, op: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """`op` is an op, or a function that is marked `one_call`."""
         try:
-            if self.next_steps is not None and op.signature.single_output and _is_plain(op):
-                key = op, key_of(args), *keywords, key_of(keywords.values())
-                return self.step(key, self._call_anew, op, args, keywords)
+            if self.next_steps is not None and _is_one_step(op):
+                key = op, key_of((*args, *keywords.values())), *keywords
+                result = self.step(key, self._call_anew, op, args, keywords)
+                # A program may change a dataset's attributes, so it gets its own.
+                return type(result)(result._handle, result.element_spec) if isinstance(result, Described) else result
         except NoKeyError:
             pass
         return self._call_anew(op, args, keywords)  # Its conversions and its node may still be steps.
 
-    def _call_anew(self, op: Op, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    def _call_anew(self, op: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         token = current.set(Scope(self))
         try:
-            return Op.__call__(op, *args, **keywords)
+            return op(*args, **keywords) if type(op) is FunctionType else Op.__call__(op, *args, **keywords)
         finally:
             current.reset(token)
 

@@ -71,6 +71,9 @@ class Described:
     element_spec: Any
     _handle: Tensor
 
+    def __init__(self, handle: Tensor, element_spec: Any) -> None:
+        self._handle, self.element_spec = handle, element_spec
+
     @property
     def output_types(self) -> Any:
         return nest.map_structure(lambda spec: spec.dtype, self.element_spec)
@@ -155,7 +158,7 @@ def tensor_specs(spec: Any) -> list[TensorSpec]:
 
 def packed(spec: Any, tensors: Sequence[Any]) -> Any:
     """The element that these tensors make up."""
-    return nest.fill(spec, iter(tensors), True)
+    return tensors[0] if type(spec) is TensorSpec else nest.fill(spec, iter(tensors), True)
 
 
 def packer(spec: Any) -> Callable[[Sequence[Any]], Any]:

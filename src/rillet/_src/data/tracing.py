@@ -10,8 +10,9 @@ import numpy as np
 
 from rillet._src.autograph.conversion import call_converted
 from rillet._src.core import dtypes, nest
-from rillet._src.core.context import runtime, using
+from rillet._src.core.context import one_call, runtime, using
 from rillet._src.core.shapes import TensorShape
+from rillet._src.core.tensor import Tensor
 from rillet._src.core.type_specs import TensorSpec
 from rillet._src.data import structure
 from rillet._src.data.blocks import Element
@@ -32,18 +33,24 @@ def spread(function: Any) -> Callable[[Any], Any]:
     return lambda element: function(*element) if type(element) is tuple else function(element)
 
 
+@one_call
+def _flattened(result: Any) -> tuple[list[Tensor], Any]:
+    """The tensors of a function's result, and its spec."""
+    try:
+        result = structure.normalized(tuple(result) if isinstance(result, list) else result)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"A dataset's function must return tensors, but returned {result!r}: {error}") from None
+    return structure.tensors_of(result), structure.spec_of(result)
+
+
 def traced(function: Callable[[Any], Any], spec: Any) -> tuple[Traced, Any]:
     """A function of one element, and the spec of its result."""
     found = []
 
     def flat(*tensors: Any) -> Any:
-        result = function(structure.packed(spec, tensors))
-        try:
-            result = structure.normalized(tuple(result) if isinstance(result, list) else result)
-        except (TypeError, ValueError) as error:
-            raise TypeError(f"A dataset's function must return tensors, but returned {result!r}: {error}") from None
-        found.append(structure.spec_of(result))
-        return structure.tensors_of(result)
+        outputs, result_spec = _flattened(function(structure.packed(spec, tensors)))
+        found.append(result_spec)
+        return outputs
 
     return trace_element(flat, structure.tensor_specs(spec)), found[0]
 

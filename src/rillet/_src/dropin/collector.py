@@ -77,5 +77,5 @@ def _collect_once() -> None:
 
 
 def spare_collections() -> None:
-    sys.meta_path.insert(0, _ImportWatcher)  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _ImportWatcher)
     atexit.register(_collect_once)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rillet._src.core import dtypes
-from rillet._src.core.context import current
+from rillet._src.core.context import current, one_call
 from rillet._src.core.conversion import convert_to_tensor, is_tensor
 from rillet._src.core.dtypes import INDICES, DType
 from rillet._src.core.errors import invalid
@@ -176,6 +176,11 @@ def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name
     counting = type(start) is type(limit) is type(delta) is int and delta == 1 and 0 <= start <= limit < 2**20
     if counting and dtype in (None, dtypes.int32) and current.get().context.immediate:
         return EagerTensor(np.arange(start, limit, dtype=np.int32), dtypes.int32)
+    return _range(start, limit, delta, dtype, name)
+
+
+@one_call
+def _range(start: Any, limit: Any, delta: Any, dtype: Any, name: str | None) -> Tensor:
     bounds = [convert_to_tensor(bound, None if is_tensor(bound) else dtype) for bound in (start, limit, delta)]
     if dtype is None:
         dtype = max((bound.dtype for bound in bounds), key=_promotion_order)
