@@ -37,6 +37,7 @@ _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _GROWING = ("BroadcastTo", "Fill", "Range", "Tile")
 _LARGEST_FOLDED = 1024  # Larger results of core ops are computed natively, once, when the weights are prepared.
 _DEEPEST_DEMAND = 60
+_FEW_CHANNELS = 4  # A last axis this short is compiled in, since vectors must then run along another.
 # Any of these sends an op to the host, which raises the error again if it is one, with the real shapes and values.
 _REFUSALS = (UnsupportedError, NotStaticError, OpError, ZeroDivisionError)
 
@@ -304,8 +305,13 @@ class Specialiser(Context):
         if slot.dims is None:
             declared = given.shape if given.shape and len(given.shape) == array.ndim else (None,) * array.ndim
             fixed = [given.bound or size is not None for size in declared]
+            has_channels = array.ndim > 1 and (slot.dtype.is_floating or slot.dtype is dtypes.uint8)
+            if has_channels and array.shape[-1] <= _FEW_CHANNELS:
+                fixed[-1] = True
             self.requirements.shapes[slot.register], dims = self._pattern(f"s{slot.register}", array.shape, fixed)
             slot.dims = tuple(dims)
+            if has_channels and not fixed[-1]:
+                self.assumptions.require(dims[-1] - _FEW_CHANNELS - 1)
             if slot.dtype is dtypes.resource and not dims:
                 first = self._first_registers.setdefault(identify(array[()]), slot.register)
                 self.requirements.resources[slot.register] = first, describe(array[()])

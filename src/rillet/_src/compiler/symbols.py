@@ -430,12 +430,16 @@ class Assumptions:
         finally:
             _assumptions.reset(token)
 
+    def require(self, nonnegative: Integer) -> None:
+        if isinstance(nonnegative, Poly):
+            self.note(nonnegative, ">=")
+
     def note(self, value: Poly, relation: str) -> None:
         self.conditions[relation, value.text] = value
         symbols = sorted(atom for monomial in value.terms for atom in monomial)
-        if relation == "==" and all(len(m) <= 1 for m in value.terms) and all(s.kind == "size" for s in symbols):
-            if len(symbols) == 1:
-                self.equalities[symbols[0].key] = symbols[0].hint
+        if relation == "==" and all(s.kind == "size" for s in symbols):
+            if sum(map(bool, value.terms)) == 1:  # Even a product, which other sizes would seldom give.
+                self.equalities |= {symbol.key: symbol.hint for symbol in symbols}
             elif len(symbols) == len(value.terms) == 2 and sum(value.terms.values()) == 0:
                 self.equalities.setdefault(symbols[1].key, symbols[0].key)
 

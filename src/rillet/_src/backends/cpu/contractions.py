@@ -29,7 +29,7 @@ from rillet._src.backends.llvm import scalars
 from rillet._src.backends.llvm.builder import Val
 from rillet._src.backends.llvm.functions import fma
 from rillet._src.compiler.kernels import Expr, Kernel, Loop, load, parts
-from rillet._src.compiler.symbols import Integer, extent
+from rillet._src.compiler.symbols import Integer, estimate, extent
 from rillet._src.compiler.values import is_number
 from rillet._src.core.cell import CACHE_LINE
 from rillet._src.core.specs import ceil_div, product, smaller
@@ -41,7 +41,7 @@ _STAYS_IN_CACHE = 256 * 1024
 _BAND_BYTES, _FEWEST_BAND_ROWS = 1 << 20, 192
 _FITS_IN_L1 = 6 * 1024  # Elements.
 _LONGEST_DIRECT, _COSTLIEST_DIRECT = 192, 12
-_LONGEST_UNROLLED = 7
+_LONGEST_UNROLLED, _FEW_TAPS = 7, 3
 _ITEM_STEPS = 4096
 _LINES_IN_BAND, _MANY_CHANNELS = 8, 192
 _LONG_EPILOGUE = 20
@@ -84,6 +84,8 @@ class _Contraction:
         is_large = (is_large or type(self.column_count) is not int) and stride(second, t.column_loop) != 0
         # A large second operand is walked a panel at a time, while a band of the first's rows streams past it.
         within = [loop for loop in outer if is_large and stride(second, loop) == 0]
+        while within and estimate(product([x.extent for x in within[1:]]) * self.row_count) >= _FEWEST_BAND_ROWS:
+            within.pop(0)
         outer = [loop for loop in outer if loop not in within]
         bands: Integer = 1
         if is_large and not within:
@@ -279,12 +281,15 @@ class _Contraction:
             return e.load(access, {}, self._shift(access, t.row_loop, rows[row], shift), steps[which])
 
         def products(sums: list[Val], taps: int) -> list[Val]:
-            results, once = [], functools.cache(element)
-            for (row, vector), total in zip(itertools.product(range(len(rows)), range(t.vectors)), sums):
-                for tap in range(taps):
+            results, once = list(sums), functools.cache(element)
+            groups = [[(row, vector) for vector in range(t.vectors)] for row in range(len(rows))]
+            # Each row, or with many taps each vector, is finished before the next is loaded, to fit in the registers.
+            for group in zip(*groups) if taps > _FEW_TAPS else groups:
+                for (row, vector), tap in itertools.product(group, range(taps)):
                     a, b = (once(which, row * by_row[which], vector * (steps[which] != 0), tap) for which in (0, 1))
-                    total = fma(a, b, total)
-                results.append(total)
+                    results[row * t.vectors + vector] = fma(a, b, results[row * t.vectors + vector])
+                if t.vectors > 1 and not 1 < taps <= _FEW_TAPS:
+                    e.finish_first([results[row * t.vectors + vector] for row, vector in group])
             e.vectorise(None)
             return results
 

@@ -148,10 +148,16 @@ class Emitter:
         clobbers = ",".join(f"~{{{prefix}{number}}}" for number in range(self.target.registers))
         self.b.emit(f'call void asm sideeffect "", "{clobbers}"()')
 
+    def finish_first(self, vectors: Sequence[Val]) -> None:
+        """Keeps LLVM from starting later loads before these are computed, which would spill a tile's sums."""
+        constraints = ",".join("v" if self.target.is_x86 else "w" for _ in vectors)
+        self.b.emit(f'call void asm sideeffect "", "{constraints}"({", ".join(map(str, vectors))})')
+
     def _span(self, stride: int) -> list[int | None]:
         """The point that each element stands for, in the memory that a strided vector covers."""
         span = [None if k % stride else k // abs(stride) for k in range(self.lanes * abs(stride))]
-        return span if stride > 0 else span[::-1]
+        # LLVM takes a masked access apart, lane by lane, unless its length is a power of two.
+        return (span if stride > 0 else span[::-1]) + [None] * (self.lanes if abs(stride) == 3 else 0)
 
     def load(
         self, access: Expr, memo: dict[Any, Any], shift: Any = 0, stride: Integer = None, pure: bool = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ _CHUNK = 1024  # Elements of the vector loop in one work item.
 _SUM_BLOCK = 128  # Terms that are added in order before their sum joins the others, in float64.
 _TYPICAL_SIZE = 256
 _MEMORY_COST = 4
+_LARGEST_UNROLLED = 64
 _COSTLY = {
     **dict.fromkeys(["Exp", "Expm1", "Log", "Log1p", "Tanh", "Sigmoid"], 16),
     **dict.fromkeys(["RealDiv", "Sqrt"], 6),
@@ -288,7 +290,15 @@ class _LoopNest:
 
         block, extent = _SUM_BLOCK * (self.lanes if along else 1), e.size(last.extent)
         count = product([loop.extent for loop in self.reduced])
-        if reduction.combine != "AddV2" or not dtype.is_floating or (type(count) is int and count <= 2 * block):
+        if type(count) is int and not along and count * self._cost(self.operand) <= _LARGEST_UNROLLED:
+            terms = []
+            for point in itertools.product(*(range(loop.extent) for loop in self.reduced)):
+                e.bound.update(zip([loop.index for loop in self.reduced], point))
+                terms.append(e.value(operand, dict(memo)))
+            while len(terms) > 1:  # In pairs, so that few steps wait on each other.
+                terms = [*map(combine, terms[::2], terms[1::2]), *terms[len(terms) & -2 :]]
+            [total] = terms
+        elif reduction.combine != "AddV2" or not dtype.is_floating or (type(count) is int and count <= 2 * block):
             [total] = nest(e, outer, lambda values: stretch(0, extent, values), [start])
         else:
 

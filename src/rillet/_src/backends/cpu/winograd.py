@@ -128,22 +128,19 @@ class _Convolution:
     def _multiply(self, panel: Any, length: Val) -> None:
         """Rows past `length` multiply whatever is there, and are never read."""
         e, b, t, kind = self.e, self.e.b, self.tiling, self.kind
-        places = grid([t.rows, t.vectors])
         with b.loop(0, t.points) as point, b.loop(0, length, t.rows) as row:
             e.free_vector_registers()
             left = b.address(self.inputs, kind, point.index * self.spans[0] + row.index * self.pitch)
             right = b.address(e.address(self.packed), kind, (panel * t.points + point.index) * self.depth * t.columns)
-            with b.loop(0, self.depth, carried=[b.constant(0, kind, t.lanes)] * len(places)) as k:
+            with b.loop(0, self.depth, carried=[b.constant(0, kind, t.lanes)] * (t.rows * t.vectors)) as k:
                 self._prefetch(right, row.index, k.index, length)
                 a, w = b.address(left, kind, k.index), b.address(right, kind, k.index * t.columns)
-                k.values = [
-                    fma(
-                        b.load(b.address(a, kind, i * self.pitch), kind, pure=True),
-                        b.load(b.address(w, kind, j * t.lanes), kind, t.lanes, pure=True),
-                        total,
-                    )
-                    for (i, j), total in zip(places, k.values)
-                ]
+                columns = [b.load(b.address(w, kind, j * t.lanes), kind, t.lanes) for j in range(t.vectors)]
+                for i in range(t.rows):
+                    x, own = b.load(b.address(a, kind, i * self.pitch), kind), slice(i * t.vectors, (i + 1) * t.vectors)
+                    k.values[own] = [fma(x, y, total) for y, total in zip(columns, k.values[own])]
+                    if t.vectors > 1:
+                        e.finish_first(k.values[own])
             target = b.address(self.products, kind, point.index * self.spans[1] + row.index * t.columns)
             for number, total in enumerate(k.values):
                 b.store(b.address(target, kind, number * t.lanes), total)

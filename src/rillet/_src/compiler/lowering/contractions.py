@@ -13,11 +13,12 @@ from rillet._src.compiler.lowering.reductions import reduced
 from rillet._src.compiler.lowering.registry import Operand, lowers
 from rillet._src.compiler.symbols import Index, Integer, estimate, text_of
 from rillet._src.compiler.values import Assembled, Contracted, Value, View, is_number
-from rillet._src.core.specs import Shape, Spec, ceil_div, larger
+from rillet._src.core.specs import Shape, Spec, ceil_div, larger, product
 from rillet._src.ops import windows
 from rillet._src.ops.windows import Geometry
 
 _WORTH_SPLITTING = 1 << 16  # Elements read.
+_STAYS_IN_CACHE = 1024  # Steps of a sum.
 
 
 def contract(
@@ -36,16 +37,16 @@ def contract(
 
 
 def _over_batch(total: Value) -> Value:
-    """A long sum with a small result, such as a filter's gradient, by items or by halves of the batch."""
+    """A long sum with a small result, such as a filter's gradient, by items or by parts of the batch."""
     if not isinstance(total, Contracted) or type(total.count) is not int:
         return total
     batch, read = total.extents[0], sum(estimate(operand.count) for operand in total.inputs)
     if read < max(4 * total.count, _WORTH_SPLITTING):
         return total
     by_item = read >= 16 * total.count * estimate(batch) and len(total.extents) > 1
-    if is_number(batch, 1) or not (by_item or batch % 2 == 0):
-        return total
-    return partial_sums.sum_of_parts(partial_sums.in_parts(total, batch if by_item else 2))
+    is_deep = estimate(product(total.extents)) >= 4 * _STAYS_IN_CACHE
+    parts = batch if by_item else next((n for n in (8, 2)[not is_deep :] if batch % n == 0), 1)
+    return total if is_number(parts, 1) else partial_sums.sum_of_parts(partial_sums.in_parts(total, parts))
 
 
 def _matmul(out: Spec, x: Operand, y: Operand, flip_x: bool, flip_y: bool) -> Value:
