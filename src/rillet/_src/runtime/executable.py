@@ -100,7 +100,8 @@ class _Runner:
         """Keys grow longer with `watched`, so one that another thread made from the old registers finds nothing."""
         given, wanted = self.variants.segment.inputs, stage.requirements
         variables = {register for register in wanted.resources if type(registers[register][()]) is Cell}
-        groups: Any = wanted.shapes, wanted.values, variables, wanted.resources.keys() - variables
+        shapes = wanted.shapes.keys() - variables  # Their handles are scalars.
+        groups: Any = shapes, wanted.values, variables, wanted.resources.keys() - variables
         watched: Any = tuple(
             sorted({*old, *(r for r in new if not given[r].bound)}) for old, new in zip(self.watched, groups)
         )
