@@ -54,6 +54,33 @@ def test_text_files(tensorflow, vocabulary):
     assert_same(program, tensorflow)
 
 
+def words_in(tf, path, data):
+    path.write_bytes(data)
+    initializer = tf.lookup.TextFileInitializer(str(path), tf.string, -2, tf.int64, -1)
+    words, numbers = tf.lookup.StaticHashTable(initializer, -1).export()
+    return words.numpy()[numbers.numpy().argsort()].tolist()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
+def test_vocabularies_as_editors_save_them(tmp_path, caplog, encoding, end):
+    for last_ends in range(3):
+        data = (end.join(["ant", "b e", "çat"]) + end * last_ends).encode(encoding)
+        assert words_in(rillet, tmp_path / f"{last_ends}", data) == [b"ant", b"b e", "çat".encode()]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("text", ["a\rx\nb\n", "a\n\r\r\nb\n", "a\na \n \n", "\ufeff\na\n", "\ufeffa\nb\na\n"])
+def test_odd_words_that_are_meant_stay(tensorflow, tmp_path, caplog, text):
+    mine, theirs = (words_in(tf, tmp_path / "words", text.encode()) for tf in (rillet, tensorflow))
+    assert mine == theirs and not caplog.text
+
+
+def test_a_trailing_space_stays_and_is_named(tmp_path, caplog):
+    assert words_in(rillet, tmp_path / "words", b"a\nb \n") == [b"a", b"b "]
+    assert "line 2" in caplog.text and "white space" in caplog.text
+
+
 def test_mutable_tables(tensorflow):
     def program(tf):
         scalars = tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, -1.0)

@@ -11,7 +11,7 @@ from rillet._src.core.lifting import Trace, init_scope
 from rillet._src.core.tensor import EagerTensor, Tensor, boxed
 from rillet._src.core.trackable import Trackable
 from rillet._src.core.type_specs import TensorSpec
-from rillet._src.ops import casting, creation, hashing, logic, string_numbers, tables
+from rillet._src.ops import casting, creation, hashing, logic, string_numbers, tables, vocabularies
 from rillet._src.ops.trackable_resources import Asset, TrackableResource
 
 
@@ -40,7 +40,7 @@ class KeyValueTensorInitializer(Trackable):
 class TextFileIndex:
     """What a `TextFileInitializer` can read from a line, other than a column."""
 
-    WHOLE_LINE, LINE_NUMBER = tables.WHOLE_LINE, tables.LINE_NUMBER
+    WHOLE_LINE, LINE_NUMBER = vocabularies.WHOLE_LINE, vocabularies.LINE_NUMBER
 
 
 class TextFileInitializer(Trackable):
@@ -60,7 +60,7 @@ class TextFileInitializer(Trackable):
     ) -> None:
         self.key_dtype, self.value_dtype = dtypes.as_dtype(key_dtype), dtypes.as_dtype(value_dtype)
         for index, dtype in (key_index, self.key_dtype), (value_index, self.value_dtype):
-            if index < tables.WHOLE_LINE or (index == tables.LINE_NUMBER and dtype is not dtypes.int64):
+            if index < vocabularies.WHOLE_LINE or (index == vocabularies.LINE_NUMBER and dtype is not dtypes.int64):
                 raise ValueError(f"Cannot read {dtype.name} by the index {index}. Line numbers are int64.")
         if vocab_size is not None and vocab_size < 1:
             raise ValueError(f"`vocab_size` must be at least 1, but is {vocab_size}.")

@@ -17,9 +17,9 @@ from rillet._src.core.shapes import TensorShape
 from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array, Shape, Spec, merge_shapes
 from rillet._src.core.tensor import boxed
-from rillet._src.ops import hashing, resources, rows, string_numbers
+from rillet._src.ops import hashing, resources, rows
+from rillet._src.ops.vocabularies import VocabularyFile
 
-WHOLE_LINE, LINE_NUMBER = -2, -1
 _SCALAR = TensorShape([])
 
 
@@ -346,22 +346,6 @@ def _initialize(table_handle: Array, keys: Array, values: Array) -> None:
     _table(table_handle).replace(keys, values)
 
 
-def _column(lines: list[bytes], index: int, delimiter: bytes, offset: int, dtype: DType) -> Array:
-    if index == LINE_NUMBER and dtype.is_integer:
-        return np.arange(offset, offset + len(lines)).astype(dtype.numpy)
-    if index == WHOLE_LINE and dtype in (dtypes.string, *dtypes.INDICES):
-        fields = lines
-    elif index < 0 or len(delimiter) != 1:
-        raise invalid(f"cannot read {dtype.name} from column {index} with the delimiter {delimiter!r}.")
-    else:
-        split = [line.split(delimiter) for line in lines]
-        for number, parts in enumerate(split):
-            if len(parts) <= index:
-                raise invalid(f"line {number + 1} has no column {index}: {lines[number]!r}.")
-        fields = [parts[index] for parts in split]
-    return string_numbers.parse(fields, dtype)
-
-
 @_both("InitializeTableFromTextFile", ", string ->")
 def initialize_from_file(
     table_handle: Array,
@@ -378,11 +362,5 @@ def initialize_from_file(
         raise invalid(f"the filename must be one string that is not empty, but is {filename}.")
     if getattr(table, "initialized", False):
         return
-    lines = files.read_bytes(path).replace(b"\r", b"").split(b"\n")
-    lines = (lines if lines[-1] else lines[:-1])[: vocab_size if vocab_size >= 0 else None]
-    if len(lines) < max(vocab_size, 1):
-        raise invalid(f"{files.as_path(path)} has {len(lines)} lines, but must have at least {max(vocab_size, 1)}.")
-    if b"" in lines:
-        raise invalid(f"line {lines.index(b'') + 1} of {files.as_path(path)} is empty.")
-    keys = _column(lines, key_index, delimiter, offset, table.key_dtype)
-    table.replace(keys, _column(lines, value_index, delimiter, offset, table.value_dtype))
+    file = VocabularyFile(files.as_path(path), vocab_size, delimiter, offset)
+    table.replace(file.column(key_index, table.key_dtype), file.column(value_index, table.value_dtype))
