@@ -12,6 +12,7 @@ from pathlib import Path
 import isolation
 import numpy as np
 import pytest
+import stored
 import strategy_programs
 
 import rillet as tf
@@ -552,6 +553,45 @@ def test_shares_are_read_in_functions_and_resume_from_checkpoints(strategy, tmp_
     assert rows(strategy, new) == rows(strategy, old)
     with pytest.raises(tf.errors.OutOfRangeError):
         take(iterator)
+
+
+@pytest.mark.parametrize("name", READ_BY_WORKERS)
+def test_workers_take_over_an_iterator_saved_on_the_driver(strategy, local_replicas, name, tmp_path):
+    def iterate(each):
+        distributed = each.experimental_distribute_dataset(READ_BY_WORKERS[name](tmp_path))
+        return distributed, iter(distributed)
+
+    def moved(source, target):
+        path = tf.train.Checkpoint(data=source).write(tmp_path / "c")
+        tf.train.Checkpoint(data=target).read(path).assert_consumed()
+
+    for steps in range(3):
+        (old, saved), (_, reference) = iterate(local_replicas), iterate(local_replicas)
+        (new, resumed), (_, again) = iterate(strategy), iterate(strategy)
+        rows(local_replicas, itertools.islice(saved, steps))
+        for target in reference, resumed:
+            moved(saved, target)
+        moved(resumed, again)
+        expected = rows(local_replicas, reference)
+        assert rows(strategy, again) == rows(strategy, resumed) == expected
+        if name not in ("seeded map", "cached"):
+            rows(local_replicas, saved)
+            assert rows(strategy, new) == rows(local_replicas, old)
+
+
+@pytest.mark.parametrize("name", UNSEEDED)
+def test_workers_take_over_unseeded_orders_in_an_earlier_trace(strategy, local_replicas, name, tmp_path):
+    tf.random.set_seed(None)
+    saved, resumed = (iter(x.experimental_distribute_dataset(UNSEEDED[name]())) for x in (local_replicas, strategy))
+    take = tf.function(lambda: next(resumed))
+    take()
+    before = rows(local_replicas, itertools.islice(saved, 2))
+    tf.train.Checkpoint(data=resumed).read(tf.train.Checkpoint(data=saved).write(tmp_path / "c")).assert_consumed()
+    assert sorted(np.ravel(before + rows(strategy, [take(), take(), take()])).astype(int)) == list(range(40))
+
+
+def test_an_iterator_of_the_first_release_resumes(strategy):
+    stored.resumes_distributed(strategy)
 
 
 @pytest.mark.parametrize("count", [20, 17])

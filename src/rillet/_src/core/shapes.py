@@ -37,7 +37,7 @@ class Dimension:
 
     value: Any = None
 
-    def __new__(cls, value: Any) -> Any:
+    def __new__(cls, value: Any = None) -> Any:  # Pickles of release 0.1.0 set the value afterwards.
         size = _size(value)
         return object.__new__(Dimension) if size is None else int.__new__(_KnownDimension, size)
 

@@ -45,6 +45,10 @@ class Trackable:
         """The values that are children if they are trackable."""
         return {}
 
+    def _former_parts(self) -> Mapping[str, Trackable]:
+        """Children that only older checkpoints have. Each hands its values to the objects in its `_successors`."""
+        return {}
+
     def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> dict[str, Trackable]:
         found = {name: as_trackable(value) for name, value in self._named_parts().items()}
         found.update(vars(self).get("_self_tracked", {}))

@@ -74,8 +74,12 @@ def _is_random(node: Operation) -> bool:
     return node.definition.composite and "seed" in node.attrs and "seed2" in node.attrs
 
 
-def _is_unseeded(node: Operation) -> bool:
+def _lacks_seed(node: Operation) -> bool:
     return _is_random(node) and not (node.attrs["seed"] or node.attrs["seed2"])
+
+
+def is_unseeded(call: Call) -> bool:
+    return any(map(_lacks_seed, _effects(call.function)))
 
 
 def _is_constant(item: Any) -> bool:
@@ -104,7 +108,7 @@ def _keyed(function: Function) -> Function:
             if node.type == "_FreshKeyCounter":
                 drawn.append(node)
                 return key, casting.cast([0, len(drawn)], dtypes.uint64)
-            if not _is_unseeded(node):
+            if not _lacks_seed(node):
                 return run()
             given = [values[id(tensor)] for tensor in node.inputs]
             expanded = trace(lambda: node.definition.expand(given, node.attrs), [], node.type)
@@ -147,14 +151,14 @@ def _common(plan: Plan, place: _Place) -> Plan:
     inputs = [_common(each, place.before(plan.kind)) for each in plan.inputs]
     arguments = list(map(_sendable, plan.arguments))
     calls = [argument for argument in arguments if isinstance(argument, Call)]
-    is_unseeded = any(_is_unseeded(node) for call in calls for node in _effects(call.function))
+    needs_keys = any(map(is_unseeded, calls))
     if (
         (place >= _Place.ABANDONED and any(call.seeded for call in calls))
-        or (place is _Place.UNCOUNTED and (is_unseeded or issubclass(plan.kind, Drawing)))
-        or (is_unseeded and plan.kind is not Map)
+        or (place is _Place.UNCOUNTED and (needs_keys or issubclass(plan.kind, Drawing)))
+        or (needs_keys and plan.kind is not Map)
     ):
         raise NeedsDriverError
-    if is_unseeded:
+    if needs_keys:
         inputs = [Plan(Zip, [*(Plan(Random, [], (0, 0, True)) for _ in range(2)), *inputs], ())]
         arguments[0] = Call(Traced(_keyed(calls[0].function)), calls[0].captured)
     if plan.kind is Interleave and arguments[1] == AUTOTUNE:
@@ -187,7 +191,7 @@ class _OwnRows(Stream):
         return own or block.part(0, 1)  # That row gives the empty share its shape.
 
 
-class _OwnBatch(Batch):
+class OwnBatch(Batch):
     """Batches what some maps have made of `_OwnRows`."""
 
     @staticmethod
@@ -227,7 +231,7 @@ def _own_batches(plan: Plan, rank: int, count: int, place: _Place) -> Plan | Non
     own = Plan(_OwnRows, [_common(source, place)], (int(np.ravel(sizes)[0]), drop, rank, count))
     for each in reversed(maps):
         own = Plan(Map, [own], list(map(_sendable, each.arguments)))
-    return Plan(_OwnBatch, [own], (sizes, drop, specs, plan.cardinality))
+    return Plan(OwnBatch, [own], (sizes, drop, specs, plan.cardinality))
 
 
 def own_shares(plan: Plan, share: Call, rank: int, count: int, place: _Place = _Place.ONCE) -> Plan:
@@ -249,15 +253,22 @@ def _walk(plan: Plan, times: int = 1) -> Iterator[tuple[Plan, int]]:
         yield from _walk(each, 0 if plan.kind is Cache else min(times, _ENDLESS))
 
 
-def _drawing(dataset: Array) -> list[tuple[Plan, int]]:
-    return [(plan, times) for plan, times in _walk(dataset.item()) if issubclass(plan.kind, Drawing)]
+def _drawing(dataset: Plan) -> list[tuple[Plan, int]]:
+    return [(plan, times) for plan, times in _walk(dataset) if issubclass(plan.kind, Drawing)]
+
+
+def finish_pass(dataset: Plan) -> None:
+    """Moves a dataset's random streams to the end of a pass that has begun here."""
+    for plan, times in _drawing(dataset):
+        passes = plan.shared.get("passes", 0)
+        plan.shared["passes"] = passes + -passes % max(times, 1)
 
 
 @kernel("_Draws", "variant -> string", shape=lambda dataset, **_: (), stateful=True, differentiable=False)
 def draws(dataset: Array, *, advance: bool) -> Array:
     """The state of a dataset's random streams. With `advance`, it then moves on as it would in a pass."""
     states = []
-    for plan, times in _drawing(dataset):
+    for plan, times in _drawing(dataset.item()):
         passes = plan.shared.get("passes", 0)
         states.append({"seeds": first_seeds(plan), "passes": passes})
         is_glance = times == _ENDLESS and not passes  # Keras takes one batch to build the model, and starts over.
@@ -268,7 +279,7 @@ def draws(dataset: Array, *, advance: bool) -> Array:
 @kernel("_SetDraws", "variant, string ->", stateful=True, differentiable=False)
 def set_draws(dataset: Array, states: Array) -> None:
     try:
-        for (plan, _), state in zip(_drawing(dataset), json.loads(states.item()), strict=True):
+        for (plan, _), state in zip(_drawing(dataset.item()), json.loads(states.item()), strict=True):
             first, second = map(int, state["seeds"])
             plan.shared.update(seeds=[first, second], passes=int(state["passes"]))
     except (ValueError, LookupError, TypeError) as error:

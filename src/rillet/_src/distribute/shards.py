@@ -18,9 +18,9 @@ from rillet._src.core.trackable import Trackable
 from rillet._src.core.type_specs import TensorSpec
 from rillet._src.data.dataset import Dataset
 from rillet._src.data.options import AutoShardPolicy
-from rillet._src.data.stream import INFINITE, UNKNOWN
+from rillet._src.data.stream import INFINITE, UNKNOWN, Plan
 from rillet._src.data.structure import NoneTensorSpec
-from rillet._src.distribute import pipelines
+from rillet._src.distribute import migration, pipelines
 from rillet._src.distribute.inputs import DistributedDataset, DistributedIterator, Layout, Spread, share_of
 from rillet._src.distribute.values import PerReplicaSpec, regroup
 from rillet._src.graph import scopes
@@ -109,11 +109,28 @@ class _Draws(Trackable):
         return pipelines.set_draws(self._dataset._handle, restored_tensors["_STATE"])
 
 
+class _DriversIterator(Trackable):
+    """Takes the state of an iterator that ran on the driver, and passes it on to the workers' iterators."""
+
+    def __init__(self, owner: ShardedIterator) -> None:
+        self._owner, self._successors = owner, list(owner._named_parts().values())
+
+    def _restore_from_tensors(self, restored_tensors: Mapping[str, Any]) -> None:
+        states = migration.worker_states(restored_tensors["_STATE"].numpy(), *self._owner._plans)
+        for iterator, state in zip(self._owner._inner, states):
+            iterator._restore_from_tensors({"_STATE": basic.constant(state)})
+
+
+def _plan_of(dataset: Dataset) -> Plan:
+    return dataset._handle.array.item()  # type: ignore[attr-defined]
+
+
 class ShardedIterator(DistributedIterator):
     """An iterator on each worker."""
 
     _layout: _Shards
     _draws: _Draws | None = None
+    _plans: tuple[list[Plan], ...] = ()
     element_spec = _Step.element_spec
 
     def get_next(self, name: str | None = None) -> Any:
@@ -130,24 +147,27 @@ class ShardedIterator(DistributedIterator):
         parts = {f"iterator_{rank}": own for rank, own in enumerate(self._inner)}
         return parts | {"draws": self._draws} if self._draws else parts
 
+    def _former_parts(self) -> dict[str, Trackable]:
+        return {"iterator": _DriversIterator(self)} if self._plans else {}
+
 
 class ShardedDataset(DistributedDataset):
-    """A dataset on each worker. If those are in step, a copy of one follows them, which stays on the driver."""
+    """A dataset on each worker. If those are in step, copies follow them, which stay on the driver."""
 
     _layout: _Shards
+    _plans: tuple[list[Plan], ...] = ()  # What `migration.worker_states` takes.
     element_spec = _Step.element_spec
 
     @classmethod
     def of(cls, datasets: Sequence[Dataset], devices: tuple[str, ...], in_step: bool = False) -> ShardedDataset:
         counts = [int(np.asarray(dataset.cardinality())) for dataset in datasets]
-        is_endless, sent = set(counts) == {INFINITE}, []
-        for device, dataset in zip(devices, datasets):
-            padded = _padded(dataset, is_endless, in_step)
+        local, sent = [_padded(dataset, set(counts) == {INFINITE}, in_step) for dataset in datasets], []
+        for device, padded in zip(devices, local):
             with scopes.device(device):  # It is sent once, so that each pass can shuffle anew.
                 sent.append(Dataset(basic.identity(padded._handle), padded.element_spec))
         spec = regroup([each.element_spec[1] for each in sent], lambda specs: PerReplicaSpec(*specs), always=True)
         steps = INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else max(counts)
-        kept = datasets[:1] if in_step else []
+        kept = local if in_step else []
         return cls((*sent, *kept), _Shards(len(devices), True, devices, steps, in_step, spec))
 
     @classmethod
@@ -157,11 +177,12 @@ class ShardedDataset(DistributedDataset):
         is_wanted = dataset.options().experimental_distribute.auto_shard_policy != AutoShardPolicy.OFF
         if not (is_wanted and executing_eagerly() and isinstance(handle, EagerTensor) and handle.on_host):
             return None
-        whole = handle.array.item()
+        whole, mapped = _plan_of(dataset), []
 
         def own(rank: int) -> Dataset:
-            shares: Any = dataset._map(lambda element: share_of(element, rank, count))
-            plan = pipelines.own_shares(whole, shares._handle.array.item().arguments[0], rank, count)
+            shares = dataset._map(lambda element: share_of(element, rank, count))
+            mapped.append(_plan_of(shares))
+            plan = pipelines.own_shares(whole, mapped[-1].arguments[0], rank, count)
             return Dataset(EagerTensor(boxed(plan), dtypes.variant), shares.element_spec)
 
         try:
@@ -173,18 +194,20 @@ class ShardedDataset(DistributedDataset):
             with scopes.device(device):
                 if not pipelines.finds_files(sent._handle):
                     return None
+        sharded._plans = mapped, list(map(_plan_of, sharded._inner[count:]))
         return sharded
 
     def __iter__(self) -> ShardedIterator:
-        iterators, in_step = [], self._layout.in_step
+        iterators, in_step, count = [], self._layout.in_step, self._layout.replicas
         with scopes.device(None):
-            draws = pipelines.draws(self._inner[-1]._handle, advance=True) if in_step else None
+            draws = pipelines.draws(self._inner[count]._handle, advance=True) if in_step else None
         for device, dataset in zip(self._layout.devices, self._inner):
             with scopes.device(device):
                 handle = pipelines.with_draws(dataset._handle, draws) if in_step else dataset._handle
                 iterators.append(iter(Dataset(handle, dataset.element_spec)))
         iterator = ShardedIterator(tuple(iterators), self._layout)
-        iterator._draws = _Draws(self._inner[-1]) if in_step else None
+        iterator._draws = _Draws(self._inner[count]) if in_step else None
+        iterator._plans = self._plans
         return iterator
 
     @property

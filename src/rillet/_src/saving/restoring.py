@@ -84,7 +84,7 @@ class Restoration:
                 target.assign(EagerTensor(*found[views.VARIABLE_VALUE]), read_value=False)
             else:
                 target._cell.assign(found[views.VARIABLE_VALUE][0])
-            self.restored[id(target)] = target
+            self.restored.update((id(each), each) for each in (target, *getattr(target, "_successors", ())))
             for key in keys.values():
                 self.unused.pop(key, None)
 
@@ -146,7 +146,8 @@ class ByStructure(Restoration):
         reached, matched = list(places), self.matched | {place.number: place.value for place in reversed(places)}
         for place in reached:
             wanted = [edge for edge in self.nodes[place.number].children if edge.node_id not in matched]
-            own = views.children_of(views.as_node(place.value)) if wanted else {}
+            node = views.as_node(place.value) if wanted else None
+            own = {**node._former_parts(), **views.children_of(node)} if wanted else {}
             for edge in wanted:
                 if edge.local_name in own and edge.node_id not in matched:
                     matched[edge.node_id] = child = source_of(own[edge.local_name])

@@ -36,7 +36,7 @@ def children_of(node: Any, save_type: str = "checkpoint") -> dict[str, Any]:
 
 
 def has_state(node: Any) -> bool:
-    return getattr(node, "_serialize_to_tensors", None) is not None
+    return getattr(node, "_serialize_to_tensors", None) is not None or hasattr(node, "_successors")
 
 
 def is_optimizer(node: Any) -> bool:
