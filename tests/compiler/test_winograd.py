@@ -68,7 +68,26 @@ def test_training_uses_only_the_algorithm_that_spreads_no_error(methods):
     x, w = floats(6, 15, 14, 48), floats(3, 3, 48, 64)
     for got, wanted in zip(compiled(gradients, x, w), on_numpy(gradients, x, w)):
         np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max())
-    assert methods == ["F(2,3)F(2,3)"] * 2
+    assert methods == ["F(2,3)F(2,3)"] * 2 + ["F(3,2)F(3,2)"]
+
+
+@pytest.mark.parametrize("known", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "width"), [((3, 15, 14, 48), 64), ((16, 8, 9, 130), 35), ((1, 41, 40, 20), 100), ((2, 5, 8, 9, 32), 32)]
+)
+def test_filter_gradients(shape, width, known):
+    def gradient(x, y):
+        w = tf.zeros([*[3] * (len(shape) - 2), shape[-1], width])
+        with tf.GradientTape() as tape:
+            tape.watch(w)
+            result = tf.nn.convolution(x, w, padding="SAME")
+        return tape.gradient(result, w, y)
+
+    x, y = floats(*shape), floats(*shape[:-1], width)
+    wanted = on_numpy(gradient, x, y)
+    np.testing.assert_allclose(compiled(gradient, x, y, known=known), wanted, rtol=0, atol=2e-5 * wanted.std())
+    x.flat[-3], y.flat[5] = np.inf, np.nan
+    np.testing.assert_allclose(compiled(gradient, x, y, known=known), on_numpy(gradient, x, y), rtol=1e-4, atol=1e-2)
 
 
 @pytest.mark.parametrize("filters", ["fixed", "one tap", "given"])

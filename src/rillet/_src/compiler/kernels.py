@@ -149,7 +149,7 @@ class Kernel:
         """Joins neighbouring loops that every index walks as one. The outer one's index is then always 0."""
         indices = [expr.detail for expr in self.expressions() if expr.op in ("load", "index")]
         self.loops = merge_loops(self.loops, indices, self.ordered)
-        if self.reduction and len(self.reduction.operands) == 1:  # A back end looks for windows in a contraction's.
+        if self.reduction:
             self.reduction.loops = merge_loops(self.reduction.loops, indices)
 
 

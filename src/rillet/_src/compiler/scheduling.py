@@ -92,7 +92,8 @@ def _add_kernel(fusion: Fusion, group: Group, writes: Sequence[tuple[Write, Plac
         kernel.ordered = frozenset(atom for atom, (axis, _) in axes.items() if axis in last.piece.ordered)
         is_constant = [store.value.op for store in kernel.stores] == ["constant"]
         kernel.is_border = is_constant and isinstance(last.owner, Assembled) and not last.owner.base
-    kernel.merge_loops()
+    if not isinstance(total, Contracted):  # A back end first looks for windows among a contraction's loops.
+        kernel.merge_loops()
     group.region.steps.append(kernel)
 
 

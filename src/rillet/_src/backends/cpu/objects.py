@@ -11,7 +11,7 @@ from rillet._src.backends.cpu.emitter import Emitter
 from rillet._src.backends.cpu.loops import Work, emit_loops
 from rillet._src.backends.cpu.target import Target, assemble
 from rillet._src.backends.cpu.tiling import Tiling
-from rillet._src.backends.cpu.winograd import emit_winograd
+from rillet._src.backends.cpu.winograd_kernels import emit_winograd
 from rillet._src.backends.cpu.winograd_tiling import Winograd
 from rillet._src.compiler.kernels import Buffer, Kernel, Loop
 from rillet._src.compiler.symbols import Integer, atoms_in, text_of

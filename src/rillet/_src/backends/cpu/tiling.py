@@ -100,7 +100,7 @@ def choose(kernel: Kernel, target: Target, home: Region, is_free: bool) -> tuple
     """The tiling, and the kernels that repack the second operand in `home`, which `is_free` if that is seldom run."""
     assert kernel.reduction
     a, b = kernel.reduction.operands
-    kernel.reduction.loops = merge_loops(kernel.reduction.loops, [a.detail, b.detail])
+    kernel.merge_loops()
     lanes = target.vector_bits // (8 * a.dtype.size)
     reuse = product([typical(loop.extent) for loop in kernel.loops if loop not in _used(kernel, b)])
     dot = _prefers_dot(kernel, lanes, is_free or reuse >= 4)
@@ -148,6 +148,7 @@ def along_columns(kernel: Kernel, target: Target, row: Loop | None, column: Loop
             loads = 0.25 * rows + (0.25 if depth <= _SHALLOW else 0.6) * count
             speed = min(1.0, rows * count / 8) * rows * count / (rows * count + loads)
             speed *= _filled(wanted, count) * (_filled(row.extent, rows) if row and type(row.extent) is int else 1)
+            speed *= 0.85 if count == 1 and not both_vary else 1  # With a load for each product, loads are the limit.
             options.append((speed, count, rows))
     _, count, rows = max(options)
     return Tiling(False, lanes, row, rows, column, count * lanes)

@@ -43,11 +43,6 @@ class Algorithm(NamedTuple):
         return self.outputs + self.taps - 1
 
     @property
-    def is_local(self) -> bool:
-        """Whether an input's rounding error reaches only the outputs whose windows hold that input."""
-        return self == (2, 3)
-
-    @property
     def _finite(self) -> list[float]:
         return [0.0, *(sign * point for point in PAIRS[self.points] for sign in (1, -1))]
 
@@ -73,6 +68,9 @@ class Algorithm(NamedTuple):
             even, odd = _weighted(elsewhere, data[2::2]), _weighted(elsewhere, data[1::2])
             results += [_weighted([1, sign * point], [even, odd]) for sign in (1, -1)]
         return [*results, _weighted(everywhere, data[1::2])]
+
+    def transform_taps(self, taps: Sequence[Val]) -> list[Val]:
+        return [_weighted(*zip(*[(w, tap) for w, tap in zip(row, taps) if w])) for row in self.filter_matrix]
 
     def transform_products(self, products: Sequence[Val]) -> list[Val]:
         first, *inner, last = products

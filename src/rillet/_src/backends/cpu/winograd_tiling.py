@@ -19,7 +19,9 @@ from rillet._src.compiler.values import apply
 from rillet._src.core.specs import ceil_div, product
 
 STAYS_IN_CACHE = 512 * 1024  # Bytes of weights.
+GRADIENT_CHANNELS = 64  # In one work item.
 
+_LOCAL = Algorithm(2, 3)
 _MOST_POINTS = 144
 _DEEPEST = 8192
 _FEWEST_CYCLES = 20_000  # Less is not worth the time to compile.
@@ -37,7 +39,8 @@ class Axis(NamedTuple):
 
 @dataclass
 class Winograd(Tiling):
-    """Its rows are tiles of outputs. The kernel's operands are the data, the transformed filter and the plain one."""
+    """If `packed`, rows are tiles of outputs, and the operands are the data, the transformed filter and the plain one.
+    Otherwise it is a filter's gradient, and rows are channels."""
 
     axes: tuple[Axis, ...] = ()
 
@@ -48,6 +51,11 @@ class Winograd(Tiling):
     @property
     def outputs(self) -> int:
         return math.prod(axis.algorithm.outputs for axis in self.axes)
+
+    @property
+    def spreads_error(self) -> bool:
+        """Whether an input's rounding error reaches outputs that do not depend on it. Every tap depends on them all."""
+        return self.packed and any(axis.algorithm != _LOCAL for axis in self.axes)
 
     @property
     def method(self) -> str:
@@ -88,7 +96,7 @@ def _candidates(kernel: Kernel, weights_are_fixed: bool) -> list[list[Axis]]:
         algorithms = [Algorithm(points - tap.extent + 1, tap.extent) for points in toom_cook.PAIRS]
         for row in rows:
             if stride(data, row) == stride(data, tap) != 0 and row not in found:
-                found[row] = [Axis(row, tap, x) for x in algorithms if x.is_local or (may_spread and x.outputs > 1)]
+                found[row] = [Axis(row, tap, x) for x in algorithms if x == _LOCAL or (may_spread and x.outputs > 1)]
                 break
     return [found[row] for row in rows if row in found]
 
@@ -103,7 +111,9 @@ def _cycles(kernel: Kernel, axes: Sequence[Axis], lanes: int, weights_are_fixed:
     cycles = filter_vectors / 2
     if axes:
         moved = points * (math.prod(segments) * ceil_div(channels, lanes) + vectors)
-        cycles += moved * (1.2 + 0.5 * len(axes)) + 3 * math.prod(axis.algorithm.outputs for axis in axes) + 30
+        cycles += (
+            moved * (1.2 + 0.5 * len(axes)) + (2 + 1.5 * vectors) * math.prod(x.algorithm.outputs for x in axes) + 30
+        )
     cycles = cycles * tiles + filter_vectors * (0 if weights_are_fixed else 2 + 2 * len(axes))
     filter_bytes = filter_vectors * lanes * 4
     waiting = filter_bytes / _BYTES_PER_CYCLE if filter_bytes > 2 * STAYS_IN_CACHE else 0
@@ -116,6 +126,29 @@ def _is_accurate(axes: Sequence[Axis]) -> bool:
     return math.prod(points) <= _MOST_POINTS and (len(axes) == 1 or max(points) <= 6)
 
 
+def _for_filter_gradient(kernel: Kernel, target: Target) -> Winograd | None:
+    """A sum over an image with three outputs along each of two axes."""
+    assert kernel.reduction
+    (data, gradient), summed = kernel.reduction.operands, kernel.reduction.loops
+    if len(kernel.loops) < 4 or len(summed) < 2:
+        return None
+    *taps, channels, column = kernel.loops[-4:]
+    axes = tuple(Axis(tap, along, Algorithm(3, 2)) for tap, along in zip(taps, summed[-2:]))
+    if not all(x.output.extent == 3 and stride(data, x.output) == stride(data, x.tap) != 0 for x in axes):
+        return None
+    steps = [stride(operand, loop) for operand in (data, gradient) for loop in (channels, column)]
+    if steps != [1, 0, 0, 1] or any(stride(gradient, tap) != 0 for tap in taps):
+        return None
+    sizes, pixels = [channels.extent, column.extent], estimate(product([loop.extent for loop in summed]))
+    if any(type(size) is not int or size < 16 for size in sizes) or math.prod(sizes) < 768 or pixels < 256:
+        return None
+    if any(estimate(axis.tap.extent) < 4 for axis in axes):
+        return None
+    rows = Loop(channels.index, min(channels.extent, GRADIENT_CHANNELS))
+    plain = along_columns(kernel, target, rows, column, [])
+    return Winograd(False, plain.lanes, None, plain.rows, column, plain.columns, False, axes)
+
+
 def choose(kernel: Kernel, target: Target, home: Region, is_free: bool) -> tuple[Winograd, list[Kernel]] | None:
     """The tiling and the kernels that transform the filter in `home`, which `is_free` if that is seldom run."""
     assert kernel.reduction
@@ -123,7 +156,7 @@ def choose(kernel: Kernel, target: Target, home: Region, is_free: bool) -> tuple
     choices = itertools.product(*([None, *options] for options in _candidates(kernel, is_free)))
     plans = [axes for choice in choices if (axes := tuple(filter(None, choice))) and _is_accurate(axes)]
     if not plans:
-        return None
+        return (tiling, []) if (tiling := _for_filter_gradient(kernel, target)) else None
     cycles = partial(_cycles, kernel, lanes=lanes, weights_are_fixed=is_free)
     axes = min(plans, key=cycles)
     depth = depth_loops(kernel, axes)
