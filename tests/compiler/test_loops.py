@@ -110,3 +110,10 @@ def test_a_bad_index_in_a_shared_loop_is_an_error(shared_loops):
     with pytest.raises(tf.errors.InvalidArgumentError, match="4"):
         compiled(run, xs)
     assert shared_loops
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_inputs_that_are_multiplied_before_the_loop(batch):
+    xs, *weights = arguments(9, batch)
+    for mine, wanted in zip(compiled(training(gated), xs, *weights), on_numpy(training(gated), xs, *weights)):
+        np.testing.assert_allclose(mine, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max())

@@ -172,8 +172,6 @@ class Specialiser(Context):
         early = all(slot.when in (When.CONSTANT, When.GIVEN, When.EARLY) for slot in inputs)
         # A core op that only waits for a shape from the host does better in the next native stage.
         waits = not on_host and not all(map(self._is_shaped, inputs)) and self._may_be_native(op, attrs)
-        # An op that its inputs can make fail must not overtake a write, which the failure would then lose.
-        waits |= self.variables.any_written and not all(slot.when is When.CONSTANT for slot in inputs)
         when = When.EARLY if early and not waits and self.effects.allow(op, inputs, When.EARLY) else When.LATER
         outputs = [self.slot(dtype, when) for dtype in attrs.output_dtypes]
         # A composite's body needs ranks. So does all that follows a random key, which then can be drawn up front.

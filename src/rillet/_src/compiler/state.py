@@ -49,6 +49,10 @@ class Effects:
                     self.specialiser.change(partial(self.seen.add, entry), partial(self.seen.remove, entry))
 
     def allow(self, op: Op, inputs: list[Slot], when: When) -> bool:
+        # An op that its inputs can make fail must not overtake a write, which the failure would then lose.
+        may_fail = when is When.EARLY and not all(slot.when is When.CONSTANT for slot in inputs)
+        if may_fail and self.specialiser.variables.any_written:
+            return False
         if not op.stateful:
             return True
         writes = op.name not in READERS

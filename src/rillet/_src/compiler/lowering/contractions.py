@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from rillet._src.compiler import partial_sums, values
+from rillet._src.compiler.lowering.indexing import Item
 from rillet._src.compiler.lowering.reductions import reduced
 from rillet._src.compiler.lowering.registry import Operand, lowers
 from rillet._src.compiler.symbols import Index, Integer, estimate, text_of
@@ -18,6 +19,7 @@ from rillet._src.ops import windows
 from rillet._src.ops.windows import Geometry
 
 _WORTH_SPLITTING = 1 << 16  # Elements read.
+_FEW_ROWS = 3
 _STAYS_IN_CACHE = 1024  # Steps of a sum.
 
 
@@ -49,15 +51,31 @@ def _over_batch(total: Value) -> Value:
     return total if is_number(parts, 1) else partial_sums.sum_of_parts(partial_sums.in_parts(total, parts))
 
 
-def _matmul(out: Spec, x: Operand, y: Operand, flip_x: bool, flip_y: bool) -> Value:
-    a, b = values.widened(x.native), values.widened(y.native)
+def _is_fixed(value: Value) -> bool:
+    """Whether it is the same in every iteration of the loop that is being lowered."""
+    region = values.current_region.get()
+    if value.origin is not region:
+        return not any(outer.conditional for outer in region.path)  # Work for a branch is not hoisted out of it.
+    return isinstance(value, View) and _is_fixed(value.inputs[0])
 
+
+def _product(shape: Shape, a: Value, b: Value, flip_x: bool, flip_y: bool) -> Value:
     def indices(index: Index, summed: Index) -> tuple[Index, Index]:
         *batch, row, column = index
         left, right = (row, *summed)[:: -1 if flip_x else 1], (*summed, column)[:: -1 if flip_y else 1]
         return values.broadcast_index((*batch, *left), a.shape), values.broadcast_index((*batch, *right), b.shape)
 
-    result = contract(out.shape, [a.shape[-2 if flip_x else -1]], a, b, indices)
+    return contract(shape, [a.shape[-2 if flip_x else -1]], a, b, indices)
+
+
+def _matmul(out: Spec, x: Operand, y: Operand, flip_x: bool, flip_y: bool) -> Value:
+    a, b = values.widened(x.native), values.widened(y.native)
+    has_few_rows = out.rank == 2 and type(out.shape[0]) is int and out.shape[0] <= _FEW_ROWS
+    if isinstance(a, Item) and has_few_rows and _is_fixed(a.inputs[0]) and _is_fixed(b):
+        # A recurrent layer's inputs are all multiplied before its loop, which reads the weights once.
+        stacked, at = a.inputs
+        return Item(_product([stacked.shape[0], *out.shape], stacked, b, flip_x, flip_y), at)
+    result = _product(out.shape, a, b, flip_x, flip_y)
     return values.converted(_over_batch(result) if flip_x and not flip_y and out.rank == 2 else result, out.dtype)
 
 

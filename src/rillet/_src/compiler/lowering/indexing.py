@@ -46,6 +46,17 @@ class OverZeros(Assembled):
         return Assembled(self.shape, self.dtype, pieces, total, fallible=self.fallible)
 
 
+class Item(Computed):
+    """The element of a list at an index that comes from data."""
+
+    def __init__(self, stacked: Value, at: Value) -> None:
+        def element(index: Index, read: Read) -> Expr:
+            row = checked_index(read(at, (0,) * len(at.shape)), stacked.shape[0])
+            return read_checked(read, stacked, (row, *index))
+
+        super().__init__(stacked.shape[1:], stacked.dtype, [stacked, at], element, fallible=True)
+
+
 def _starts(ranges: Sequence[Any], begin: Operand, positions: Sequence[int], shape: Index, wraps: bool) -> list[Start]:
     """Each axis's start. Those that are unknown are, in turn, the elements of `begin` at `positions`."""
     remaining = iter(positions)
@@ -245,11 +256,7 @@ def _from_tensor(out: Spec, tensor: Operand, element_shape: Operand, **_: Any) -
 def _get_item(out: Spec, handle: Operand, index: Operand, element_shape: Operand, *, element_dtype: DType) -> Value:
     stacked, at = _stacked(handle, element_dtype, _element_shape(element_shape)), index.native
     require_elements(stacked)
-
-    def element(index: Index, read: Read) -> Expr:
-        return read_checked(read, stacked, (checked_index(read(at, (0,) * len(at.shape)), stacked.shape[0]), *index))
-
-    item = Computed(stacked.shape[1:], element_dtype, [stacked, at], element, fallible=True)
+    item = Item(stacked, at)
     if isinstance(stacked, Stored) and item.origin is stacked.origin:
         _taken.setdefault(stacked, []).append(weakref.ref(item))
     return item
