@@ -28,6 +28,9 @@ class Inputs:
 
     y = x
 
+    def wide(self):
+        return self.random.normal(size=(self.side, self.side)).astype(self.dtype)
+
     def flat(self):
         return self.x().ravel()
 
@@ -123,7 +126,7 @@ OPS = {
     "special sin": (FLOATS, lambda tf, x: tf.sin(x)),
     "special pow": (FLOATS, lambda tf, x, y: x**y),
     "special atan2": (FLOATS, lambda tf, x, y: tf.atan2(x, y)),
-    "special erf": (FLOATS, lambda tf, x: tf.math.erf(x)),
+    "special erf": (FLOATS, lambda tf, wide: tf.math.erf(wide)),
     "special lgamma": (FLOATS, lambda tf, x: tf.math.lgamma(x)),
     "special digamma": (FLOATS, lambda tf, x: tf.math.digamma(x)),
     "special tanh": (FLOATS, lambda tf, x: tf.tanh(x)),

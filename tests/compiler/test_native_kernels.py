@@ -190,6 +190,8 @@ CALLS = {
     "AsString": lambda op, d: op(d.spoilt(d.random.integers(-200, 200, d.n), 0, -(2**63), 2**63 - 1)),
     "Where": lambda op, d: op(d.numbers(*[d.n, d.m, 2][: d.pick(0, 1, 2, 3)])),
     "Unique UniqueWithCounts": lambda op, d: op(d.texts(d.n * 9) if d.flag() else d.numbers(d.n * 9)),
+    "InTopKV2": lambda op, d: op(d.floats(d.n, d.m * d.pick(1, 25)), d.ids(d.n), d.pick(-1, 0, 1, 3, 60)),
+    "_Categorical": lambda op, d: op(d.floats(d.n, d.m), 3, np.uint64([1]), np.uint64([2, 3])),
     "TopKV2": lambda op, d: op(d.numbers(d.n, d.m * 3), d.pick(0, 1, 3, 9)),
     "LowerBound UpperBound": lambda op, d: op(np.sort(d.numbers(d.n, d.m)), d.numbers(d.n, 5)),
     "NonMaxSuppressionV4": lambda op, d: _suppress(op, d, pad_to_max_output_size=d.flag()),
@@ -237,7 +239,9 @@ def test_agrees_with_numpy(name, call):
 
 
 def test_every_kernel_is_tried():
-    assert set(native_kernels.KERNELS) == {*" ".join(CALLS).split(), "ParseExample", "ParseExampleV2"}
+    in_vectors = ("fourier.", "matrices.", "special.")  # `test_vector_kernels` has these.
+    others = {name for name, place in native_kernels.KERNELS.items() if not place.startswith(in_vectors)}
+    assert others == {*" ".join(CALLS).split(), "ParseExample", "ParseExampleV2"}
 
 
 def _lists(kind, values):

@@ -38,6 +38,8 @@ def _transform(kind: str, x: Array, lengths: list[int], axes: Sequence[int]) -> 
         return result
     if len(axes) == 1:  # Its general form takes several times as long on short signals.
         return getattr(np.fft, kind)(x, lengths[0], axes[0])
+    if kind in ("fft", "ifft"):
+        return _transform(kind, getattr(np.fft, kind)(x, lengths[-1], axes[-1]), lengths[:-1], axes[:-1])
     return getattr(np.fft, f"{kind}n")(x, lengths, axes)
 
 

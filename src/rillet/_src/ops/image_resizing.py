@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rillet._src.core import dtypes
-from rillet._src.core.elementwise import LARGE
 from rillet._src.core.errors import invalid
 from rillet._src.core.kernels import on_arrays
 from rillet._src.core.op import composite, kernel
@@ -22,6 +21,7 @@ from rillet._src.ops import arithmetic, casting, creation, gathering, logic, seg
 Taps: TypeAlias = list[tuple[Tensor, Tensor | None]]
 
 _HEIGHT, _WIDTH = 1, 2
+_WORTH_COMPILING = 1 << 13
 _MOST_COMPILED_TAPS = 32
 
 
@@ -262,6 +262,7 @@ def _filter_taps(
 
 
 @lru_cache(64)
+@lru_cache(16)
 def _area_taps(old: int, new: int, align_corners: bool) -> tuple[Array, Array]:
     step = np.float32((old - 1) / (new - 1) if align_corners and new > 1 else old / new)
     if step == 0:
@@ -283,11 +284,11 @@ def _weigh_lines(images: Tensor, rows: Tensor, by_row: Tensor, columns: Tensor, 
 
 def _filtered(images: Array, taps_of: Callable[[int], tuple[Array, Array]]) -> Array:
     taps = [*taps_of(_HEIGHT), *taps_of(_WIDTH)]
-    if images.size >= LARGE and max(map(len, taps)) <= _MOST_COMPILED_TAPS:
+    if images.size >= _WORTH_COMPILING and max(map(len, taps)) <= _MOST_COMPILED_TAPS:
         return on_arrays(_weigh_lines, images, *map(np.asarray, taps, [np.int64, np.float32] * 2))
-    for axis in _HEIGHT, _WIDTH:
+    for lines, weights in taps[:2], taps[2:]:
         # Each pass works on whole rows, which is what NumPy is quick at, and then turns the image.
-        terms = (np.multiply(images[:, i], w[:, None, None], dtype=np.float32) for i, w in zip(*taps_of(axis)))
+        terms = (np.multiply(images[:, i], w[:, None, None], dtype=np.float32) for i, w in zip(lines, weights))
         images = np.ascontiguousarray(reduce(np.ndarray.__iadd__, terms).swapaxes(1, 2))
     return images
 

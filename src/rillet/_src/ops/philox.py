@@ -25,7 +25,7 @@ Word: TypeAlias = Any  # A Python int, a uint64 array or a `TensorWord`.
 
 WORD = 0xFFFFFFFF
 RESERVED = 256  # Blocks that a stateful generator sets aside for each number, whether used or not.
-_PART = 1 << 15
+_FEW, _PART = 1 << 10, 1 << 15
 _FRACTION_BITS = {dtypes.bfloat16: 7, dtypes.float16: 10, dtypes.float32: 23, dtypes.float64: 52}
 
 
@@ -117,32 +117,41 @@ class Draw:
     def _apply(self, name: str, *operands: Any) -> Any:
         return getattr(np, name.lower())(*operands)
 
-    def _words(self, numbers: Word) -> tuple[Word, ...]:
+    def _each(self, function: Callable[..., Any], *lanes: Any) -> Any:
+        """Applies a function to each lane, or to each pair. Here they are the rows of one array."""
+        return function(*lanes)
+
+    def _pairs(self, function: Callable[..., Any], *lanes: Any) -> Any:
+        """As `_each`, for a function with two results."""
+        return zip(*function(*lanes))
+
+    def _words(self, numbers: Word) -> Any:
         if type(numbers) is not np.ndarray:
             return numbered_block(numbers, self.key, self.low, self.high)
         if len(numbers) == 1:  # Python's ints are ten times quicker for one block.
             high, low = divmod((self._counter + int(numbers[0])) % 2**128, 2**64)
-            return tuple(np.array(block(self.key, low, high), np.uint64)[:, None])
+            return np.array(block(self.key, low, high), np.uint64)[:, None]
         inputs = (np.asarray(x, np.uint64).view(np.int64) for x in (numbers, (self.key, self.low, self.high)))
-        return tuple(on_arrays(_blocks, *inputs).view(np.uint64))
+        return on_arrays(_blocks, *inputs).view(np.uint64)
 
-    def _fractions(self, numbers: Word, dtype: DType) -> list[Any]:
+    def _fractions(self, numbers: Word, dtype: DType) -> Any:
         """The numbers in [0, 1) from each block: two of float64, or four of float32 with `dtype`'s precision."""
         words, scale = self._words(numbers), 1 << _FRACTION_BITS[dtype]
         whole, real = dtypes.int32, dtypes.float32
         if dtype is dtypes.float64:
-            words, whole, real = ((words[0] << 32) | words[1], (words[2] << 32) | words[3]), dtypes.int64, dtype
-        return [self._cast(self._cast(word & (scale - 1), whole), real) * (1 / scale) for word in words]
+            words, whole, real = self._each(lambda a, b: (a << 32) | b, words[::2], words[1::2]), dtypes.int64, dtype
+        return self._each(lambda word: self._cast(self._cast(word & (scale - 1), whole), real) * (1 / scale), words)
 
     def _normals(self, numbers: Word, dtype: DType) -> list[Any]:
         """The Box-Muller transform of each pair of fractions."""
         fractions = self._fractions(numbers, dtype if dtype is dtypes.float64 else dtypes.float32)
-        lanes = []
-        for first, second in zip(fractions[::2], fractions[1::2]):
+
+        def transform(first: Any, second: Any) -> tuple[Any, Any]:
             radius = self._apply("Sqrt", self._apply("Log", self._apply("Maximum", first, 1e-7)) * -2.0)
             angle = second * (2 * np.pi)
-            lanes += [self._apply("Sin", angle) * radius, self._apply("Cos", angle) * radius]
-        return lanes
+            return self._apply("Sin", angle) * radius, self._apply("Cos", angle) * radius
+
+        return [lane for pair in self._pairs(transform, fractions[::2], fractions[1::2]) for lane in pair]
 
     def _bits(self, dtype: DType) -> Word:
         if dtype.size < 8:
@@ -168,11 +177,15 @@ class Draw:
         """Each group of outputs has its own stretch of the stream, and keeps the first normals within 2 of zero."""
         per_block = _per_block(dtype)
         starts = self._block_numbers(per_block) * (per_block * RESERVED // 4)
-        lanes, blocks = self._normals(starts, dtype), 3
-        result, pending = np.stack(lanes, 1), np.flatnonzero(functools.reduce(np.maximum, map(np.abs, lanes)) >= 2)
+        if self.size <= _FEW:  # A second round would cost more than the spare blocks.
+            result, pending = np.empty((len(starts), per_block)), np.arange(len(starts))
+        else:
+            lanes = self._normals(starts, dtype)
+            result, pending = np.stack(lanes, 1), np.flatnonzero(functools.reduce(np.maximum, map(np.abs, lanes)) >= 2)
+        blocks = 3
         while len(pending):
             numbers = starts[pending, None] + np.arange(blocks, dtype=np.uint64)
-            draws = np.stack(self._normals(numbers.ravel(), dtype), 1).reshape(len(pending), -1)
+            draws = np.array(self._normals(numbers.ravel(), dtype)).T.reshape(len(pending), -1)
             kept = np.abs(draws) < 2
             counts = kept.cumsum(1, np.int16)
             done = counts[:, -1] >= per_block
@@ -203,6 +216,11 @@ class TensorDraw(Draw):
 
     def _apply(self, name: str, *operands: Any) -> Any:
         return catalog.require(name)(*operands)
+
+    def _each(self, function: Callable[..., Any], *lanes: Any) -> Any:
+        return list(map(function, *lanes))
+
+    _pairs = _each
 
 
 def _per_block(dtype: DType) -> int:

@@ -15,6 +15,7 @@ from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import ResourceExhaustedError, invalid
 from rillet._src.core.op import Op, composite, kernel
+from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import Array, Shape, Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.ops import arithmetic, basic, casting, debugging, joining, philox, random_seeds, reductions, shaping
@@ -186,6 +187,7 @@ def _generator_integers(resource: Tensor, algorithm: Tensor, shape: Tensor, minv
 
 
 def shape_tensor(shape: Any) -> Tensor:
+    shape = shape.as_list() if type(shape) is TensorShape and shape.is_fully_defined() else shape
     return convert_to_tensor(shape, dtypes.int32 if isinstance(shape, list | tuple) and not shape else None)
 
 
@@ -265,7 +267,15 @@ truncated_normal = _normal("truncated_normal", "Normal numbers, drawn again whil
 
 def stateless_start(seed: Any, alg: Any) -> tuple[Any, ...]:
     """The key, counter and algorithm for the `seed` and `alg` of a public stateless function."""
-    return *random_seeds.get_key_counter(convert_to_tensor(seed)), random_seeds.algorithm_number(alg)
+    seed, alg = convert_to_tensor(seed), random_seeds.algorithm_number(alg)
+    if (
+        current.get() is PLAIN
+        and type(seed) is EagerTensor
+        and seed.dtype in dtypes.INDICES
+        and seed.array.shape == (2,)
+    ):
+        return *(EagerTensor(array, dtypes.uint64) for array in random_seeds.scrambled(seed.array)), alg
+    return *random_seeds.get_key_counter(seed), alg
 
 
 def stateless_uniform(

@@ -68,11 +68,15 @@ def _categorical_shape(logits: Spec, num_samples: Spec, *_: Spec, **attrs: Any) 
     return batch, count
 
 
-@kernel("_Categorical", "T, int32, uint64, uint64 -> int64", T=dtypes.REALS, shape=_categorical_shape, **_PLAIN)
-def _keyed_categorical(logits: Array, num_samples: Array, key: Array, counter: Array) -> Array:
+def categorical_fractions(logits: Array, num_samples: Array, key: Array, counter: Array) -> Array:
     shape = len(logits), int(num_samples)
     draw = random.array_draw(key, counter, np.array(random.PHILOX), shape[0] * shape[1])
-    fractions = draw.uniform(dtypes.float64).reshape(shape)
+    return draw.uniform(dtypes.float64).reshape(shape)
+
+
+@kernel("_Categorical", "T, int32, uint64, uint64 -> int64", T=dtypes.REALS, shape=_categorical_shape, **_PLAIN)
+def _keyed_categorical(logits: Array, num_samples: Array, key: Array, counter: Array) -> Array:
+    fractions = categorical_fractions(logits, num_samples, key, counter)
     if not (finite := np.isfinite(logits)).all():
         logits = np.where(finite, logits, -np.inf)
     largest = np.maximum(logits.max(1, keepdims=True), np.finfo(np.float64).min, dtype=np.float64)

@@ -115,6 +115,12 @@ def next_key_counter(seed: int, seed2: int, user: str, count: Any, stride: int =
     return _fresh_key_counter()
 
 
+def scrambled(seed: Array) -> tuple[Array, Array]:
+    """The key and counter for a pair of integers."""
+    key, high = philox.scramble(*(number & _LONG for number in seed.tolist()))
+    return _key_and_counter(key, 0, high)
+
+
 def _key_counter_shape(seed: Spec) -> tuple[Shape, Shape]:
     if seed.with_rank(1, "seed")[0] != 2:
         raise invalid(f"seed must have shape [2], but has shape {list(seed.shape)}.")
@@ -128,8 +134,7 @@ def _key_counter_shape(seed: Spec) -> tuple[Shape, Shape]:
 def get_key_counter(seed: Tensor) -> tuple[Any, Any]:
     _key_counter_shape(seed.spec)
     if executing_eagerly():
-        key, high = philox.scramble(*(number & _LONG for number in basic.static_value(seed).tolist()))
-        return _key_and_counter(key, 0, high)
+        return scrambled(basic.static_value(seed))
     halves = joining.unstack(casting.cast(seed, dtypes.uint64), 2)
     key, high = philox.scramble(*map(philox.TensorWord, halves))
     return joining.stack([key.tensor]), joining.stack([basic.constant(0, dtypes.uint64), high.tensor])

@@ -11,7 +11,7 @@ import numpy as np
 from rillet._src.core import dtypes
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import FLOATS, DType
-from rillet._src.core.elementwise import Elementwise, broadcast_shape
+from rillet._src.core.elementwise import LARGE, Elementwise, broadcast_shape
 from rillet._src.core.errors import invalid
 from rillet._src.core.extras import require
 from rillet._src.core.op import kernel
@@ -27,13 +27,15 @@ def _scipy() -> Any:
     return require("scipy.special")
 
 
-def _unary(name: str, compute: str | Callable[[Array], Any], slope: Callable[[Tensor, Tensor], Tensor]) -> Elementwise:
+def _unary(
+    name: str, compute: str | Callable[[Array], Any], slope: Callable[[Tensor, Tensor], Tensor], large: int = LARGE
+) -> Elementwise:
     """Declares an op by a function or SciPy's name for one, and by its derivative as a function of `x` and `y`."""
 
     def function(x: Array) -> Array:
         return np.asarray(getattr(_scipy(), compute)(x) if isinstance(compute, str) else compute(x), x.dtype)
 
-    return transcendental.smooth(name, lambda x: tabulated(function, x), slope, FLOATS)
+    return transcendental.smooth(name, lambda x: tabulated(function, x), slope, FLOATS, large)
 
 
 def _over(y: Tensor, x: Tensor, limit: float, at: float = 0) -> Tensor:
@@ -55,7 +57,7 @@ def _digamma(x: Array) -> Array:
     return np.where(x == 0, -np.inf, _scipy().psi(x))
 
 
-lgamma: Elementwise = _unary("Lgamma", _lgamma, lambda x, y: digamma(x))
+lgamma: Elementwise = _unary("Lgamma", _lgamma, lambda x, y: digamma(x), large=1 << 12)
 erfinv = _unary("Erfinv", "erfinv", lambda x, y: math.sqrt(math.pi) / 2 * transcendental.exp(y * y))
 ndtri = _unary("Ndtri", "ndtri", lambda x, y: math.sqrt(2 * math.pi) * transcendental.exp(y * y / 2))
 dawsn = _unary("Dawsn", "dawsn", lambda x, y: 1 - 2 * x * y)

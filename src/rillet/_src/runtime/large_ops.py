@@ -30,13 +30,13 @@ _BY_ROW |= dict.fromkeys(["Igamma", "Igammac", "Betainc", "Polygamma", "Zeta"], 
 # Long chains of exactly rounded steps. No result changes when a small call that is often repeated is compiled.
 _SAME_WHEN_COMPILED = frozenset(
     """RGBToHSV HSVToRGB AdjustHue AdjustSaturation ResizeBilinear ResizeBicubic ResizeNearestNeighbor CropAndResize
-    OneHot ReverseSequence MatrixBandPart DynamicStitch InTopKV2 FakeQuantWithMinMaxArgs MaxPool
+    OneHot ReverseSequence MatrixBandPart DynamicStitch FakeQuantWithMinMaxArgs MaxPool
     StatelessRandomUniformIntV2""".split()  # noqa: SIM905
 )
 # These may round differently when compiled, so they always are.
-_ALWAYS_COMPILED = frozenset(["LRN", "SparseSoftmaxCrossEntropyWithLogits"])
+_ALWAYS_COMPILED = frozenset(["_WeighLines", "LRN", "SparseSoftmaxCrossEntropyWithLogits"])
 QUICKENED_COMPOSITES = _SAME_WHEN_COMPILED | _ALWAYS_COMPILED
-QUICKENED_COMPOSITES |= {"Roll", "ScatterNd", "SparseTensorDenseMatMul", "StatelessRandomNormalV2"}
+QUICKENED_COMPOSITES |= {"InTopKV2", "Roll", "ScatterNd", "SparseTensorDenseMatMul", "StatelessRandomNormalV2"}
 
 
 def can_compile(op: Op, attrs: Attrs) -> bool:
@@ -56,13 +56,13 @@ def compiled(op: Op, attrs: Attrs) -> Runner:
 def _is_large(op: Op, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> bool:
     counts = [product(spec.dims) for spec in (*inputs, *outputs) if spec.dims is not None]
     if isinstance(op, Elementwise):
-        return max(counts) >= op.large
+        return max(counts) >= op.large and op.name not in native_kernels.ROUND_DIFFERENTLY
     if op.name in _ALWAYS_COMPILED:
         return True
     if op.name in _STREAMING or (op.composite and op.name in _SAME_WHEN_COMPILED):
         return max(counts) >= LARGE
     if op.name == "StatelessRandomNormalV2":  # NumPy has no vector code for the sine of a float64.
-        return max(counts) >= LARGE and outputs[0].dtype is dtypes.float64
+        return max(counts) >= _MANY_ITEMS and outputs[0].dtype is dtypes.float64
     if op.name == "Transpose":  # NumPy's view is free, but slow to read unless the last axis stays.
         return counts[0] >= LARGE and inputs[1].sizes()[-1] not in (-1, inputs[0].rank - 1)
     if op.name in ("MatMul", "BatchMatMulV2"):
@@ -86,16 +86,17 @@ def choose_runner(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequenc
     """For an eager call of a kernel, or of one of `QUICKENED_COMPOSITES`."""
     if can_compile(op, attrs) and _is_large(op, inputs, outputs):
         return compiled(op, attrs)
-    plain, work = _plain_runner(op, attrs, inputs, outputs), max([product(spec.shape) for spec in inputs], default=0)
+    plain, work = _plain_runner(op, attrs, inputs, outputs), _work(inputs)
     if work >= _MANY_ITEMS:
         keep_freed_memory()
     if op.name in _SAME_WHEN_COMPILED and can_compile(op, attrs):
         return _once_repeated(attrs, plain, lambda arrays: compiled(op, attrs)(arrays))
-    if native_kernels.covers(op, attrs):
+    if native_kernels.covers(op, attrs, work):
         native = native_kernels.runner(op, attrs, plain)
+        if op.name in native_kernels.ROUND_DIFFERENTLY:
+            return native
         work *= _STRING_COST if dtypes.string in attrs.input_dtypes else 1
-        is_due = work >= _MANY_ITEMS or op.name in native_kernels.ROUND_DIFFERENTLY
-        plain = native if is_due else _once_repeated(attrs, plain, native)
+        plain = native if work >= _MANY_ITEMS else _once_repeated(attrs, plain, native)
     return _shared(op, plain, inputs, outputs)
 
 
@@ -109,9 +110,15 @@ def stage_runner(op: Op, attrs: Attrs) -> Runner:
 def _choose_for_stage(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Runner:
     """Such an op is likely to run many times, so it is native from the first."""
     runner = _plain_runner(op, attrs, inputs, outputs)
-    if native_kernels.covers(op, attrs):
+    if native_kernels.covers(op, attrs, _work(inputs)):
         runner = native_kernels.runner(op, attrs, runner)
+        if op.name in native_kernels.ROUND_DIFFERENTLY:
+            return runner
     return _shared(op, runner, inputs, outputs)
+
+
+def _work(inputs: Sequence[Spec]) -> int:
+    return max([product(spec.shape) for spec in inputs], default=0)
 
 
 def _plain_runner(op: Op, attrs: Attrs, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Runner:

@@ -1,4 +1,4 @@
-"""Generates a routine as a CPython fast-call function, which checks its arguments before it trusts them."""
+"""Generates a routine as a CPython fast-call function, which checks its arguments, or as a kernel for the pool."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from rillet._src.backends.llvm.builder import Val, module
 from rillet._src.backends.llvm.translation import TYPE_OFFSET, Translator, View
+from rillet._src.core.cell import CACHE_LINE
 
 # Offsets in NumPy's array and dtype objects.
 _DATA, _RANK, _DIMS, _DTYPE, _FLAGS = (object.__basicsize__ + 8 * word for word in (0, 1, 2, 5, 6))
@@ -60,3 +61,21 @@ def generate(function: Callable[..., Any], dtypes: Sequence[np.dtype[Any] | None
     with f.when(f.load(thread, "ptr").differs(0)):
         f.call("PyEval_RestoreThread", "", f.load(thread, "ptr"))
     return module([f.finish(f.call("PyLong_FromLongLong", "ptr", f.load(status, "i64")))], f.declarations, "")
+
+
+def generate_kernel(function: Callable[..., Any], dtypes: Sequence[np.dtype[Any] | None], attributes: str) -> str:
+    """`run(words, slots, begin, end)`. The words are the scratch's length, and each int or each array's length."""
+    f = Translator("run", "i32", ["ptr", "ptr", "i64", "i64"])
+    words, slots, begin, end = f.arguments
+    length, *sizes = (f.member(words, 8 * n) for n in range(len(dtypes) + 1))
+    starts = (f.member(slots, 8 * n, "ptr") for n in range(1, len(dtypes) + 1))
+    args: Any = [n if dtype is None else View(dtype, next(starts), n, f.null) for dtype, n in zip(dtypes, sizes)]
+    status, memory = f.stack("i32"), f.call("malloc", "ptr", length * args[-1].dtype.itemsize + CACHE_LINE)
+    f.store(status, f.constant(1, "i32"))
+    f.require(memory.differs(0))
+    aligned = f.address(memory, "i8", -memory.to("ptrtoint", "i64") % CACHE_LINE)
+    f.inline(function, [begin, end, View(args[-1].dtype, aligned, length, f.null), *args])
+    f.store(status, f.constant(0, "i32"))
+    f.resume(f.abandoned)
+    f.call("free", "", memory)
+    return module([f.finish(f.load(status, "i32"))], f.declarations, attributes)

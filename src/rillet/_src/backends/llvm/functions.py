@@ -43,7 +43,12 @@ _ERFC = (
     0.284854015,
     -0.0591260774,
 )
-_DOUBLE_ERF = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(18)]
+# A Chebyshev fit of erf(x) / x for |x| <= 1, in x * x.
+_DOUBLE_ERF = (
+    1.1283791670955126, -0.37612638903183543, 0.11283791670945006, -0.02686617064323777,
+    0.0052239776071164225, -0.0008548325975389692, 0.00012055294904839707, -1.492473690741966e-05,
+    1.6447424703317362e-06, -1.6208483801871705e-07, 1.3720064546777686e-08, -7.795898827002142e-10,
+)  # fmt: skip
 # A Chebyshev fit of erfc(a) * exp(a * a) for a in [1, 6], in 1 / (a + 2) - 1 / 4.
 _DOUBLE_ERFC = (
     0.2553956763105057, 1.708743389655834, 3.866531107879802, 5.054629185005612,
@@ -65,11 +70,16 @@ def _with_sign(x: Val, sign: Val) -> Val:
     return x.builder.intrinsic("copysign", x, sign)
 
 
-def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
+def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
     total = fma(x, coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
         total = fma(total, x, coefficient)
     return total
+
+
+def long_polynomial(x: Val, coefficients: Sequence[float]) -> Val:
+    """The even and the odd terms apart, which halves the wait for each step."""
+    return fma(x, polynomial(x * x, coefficients[1::2]), polynomial(x * x, coefficients[::2]))
 
 
 def _at_most(x: Val, limit: float) -> Val:
@@ -89,7 +99,7 @@ def _reduce(x: Val, exponent: int = 0) -> tuple[Val, Val]:
     n = shifted - magic
     r = fma(n, -form.ln2[1], fma(n, -form.ln2[0], x))
     scale = (shifted.to("bitcast", form.integer) << form.mantissa).to("bitcast", x.kind)
-    return scale, fma(r * r, _polynomial(r, form.exp_series), r)
+    return scale, fma(r * r, polynomial(r, form.exp_series), r)
 
 
 def _largest_exponent(x: Val) -> float:
@@ -146,7 +156,7 @@ def log(x: Val) -> Val:
     n = power.to("trunc", "i32").to("sitofp", x.kind)
     # log(1 + f) = 2 atanh(s), arranged so that the exact f is the leading term.
     s = f / (f + 2.0)
-    tail = s * s * _polynomial(s * s, [2 / (2 * k + 3) for k in range(form.log_terms)])
+    tail = s * s * polynomial(s * s, [2 / (2 * k + 3) for k in range(form.log_terms)])
     result = fma(n, form.ln2[0], fma(s, tail - f, fma(n, form.ln2[1], f)))
     unusual = x.equals(0.0).select(-math.inf, (x < 0.0).select(math.nan, x))
     return ((x > 0.0) & (x < math.inf)).select(result, unusual)
@@ -170,7 +180,7 @@ def _sine(x: Val, quarters: int) -> Val:
         r = b.intrinsic("fma", shifted - magic, -part, r)
     square = r * r
     odd, even = (
-        _polynomial(square, [(-1) ** k / math.factorial(2 * k + more) for k in range(1, terms + 1)]) for more in (1, 0)
+        polynomial(square, [(-1) ** k / math.factorial(2 * k + more) for k in range(1, terms + 1)]) for more in (1, 0)
     )
     near = (turns & 1).equals(0).select(fma(r * square, odd, r), fma(square, even, 1.0))
     near = (turns & 2).equals(0).select(near, -near)
@@ -216,17 +226,20 @@ def _erfc_of_magnitude(a: Val) -> Val:
     a = _at_most(a, 10.1)
     t, square = 2.0 / (a + 2.0), a * a
     rounding = a.builder.intrinsic("fma", a, a, -square)
-    scaled = t * _polynomial(t, _ERFC)
+    scaled = t * polynomial(t, _ERFC)
     return _moderate_exp(-square) * fma(-rounding, scaled, scaled)
 
 
 def erf(x: Val) -> Val:
-    if x.kind == "double":
-        a, series = _at_most(magnitude(x), 6.0), _DOUBLE_ERF
-        tail = _moderate_exp(-(a * a)) * _polynomial(1.0 / (a + 2.0) - 0.25, _DOUBLE_ERFC)
-    else:
-        tail, series = _erfc_of_magnitude(magnitude(x)), list(_ERF)
-    return (magnitude(x) < 1.0).select(x * _polynomial(x * x, series), _with_sign(1.0 - tail, x))
+    if x.kind == "float":
+        tail = _erfc_of_magnitude(magnitude(x))
+        return (magnitude(x) < 1.0).select(x * polynomial(x * x, _ERF), _with_sign(1.0 - tail, x))
+
+    def far() -> Val:
+        a = _at_most(magnitude(x), 6.0)
+        return _with_sign(1.0 - _moderate_exp(-(a * a)) * long_polynomial(1.0 / (a + 2.0) - 0.25, _DOUBLE_ERFC), x)
+
+    return _unless(magnitude(x) >= 1.0, far, x * polynomial(x * x, _DOUBLE_ERF))
 
 
 def erfc(x: Val) -> Val:

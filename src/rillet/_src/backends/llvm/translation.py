@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet._src.backends.llvm.builder import Builder, Val
+from rillet._src.backends.llvm.builder import Builder, Val, type_of
 
 TYPE_OFFSET, _SIZE_OFFSET, _BYTES_OFFSET = object.__basicsize__ - 8, object.__basicsize__, bytes.__basicsize__ - 1
 _BYTE = np.dtype(np.uint8)
@@ -38,21 +38,26 @@ def _kind(dtype: np.dtype[Any]) -> str:
 
 @dataclass
 class View:
-    """A flat array. `owner` is the `bytes` object that it is the whole of, or null."""
+    """A flat array. `owner` is the `bytes` object that it is the whole of, or null. With `lanes`, it holds vectors."""
 
     dtype: np.dtype[Any]
     start: Val
     length: Val
     owner: Val
+    lanes: int = 0
 
     @property
     def builder(self) -> Any:
         return self.start.builder
 
+    @property
+    def kind(self) -> str:
+        return _kind(self.dtype)
+
     def _at(self, index: Any) -> Val:
         f = self.builder
         f.require(f.compare("ult", index, self.length))
-        return f.address(self.start, _kind(self.dtype), index)
+        return f.address(self.start, type_of(self.kind, self.lanes), index)
 
     def view(self, dtype: Any) -> View:
         dtype, f = np.dtype(dtype), self.builder
@@ -64,8 +69,9 @@ class View:
         if isinstance(index, slice):
             start, stop = f.alike(index.start or 0, self.length if index.stop is None else index.stop)
             f.require(f.compare("ule", start, stop) & f.compare("ule", stop, self.length))
-            return View(self.dtype, f.address(self.start, kind, start), stop - start, f.null)
-        value = f.emit(f"load {kind}, {self._at(index)}, align 1", kind)
+            first = f.address(self.start, type_of(kind, self.lanes), start)
+            return View(self.dtype, first, stop - start, f.null, self.lanes)
+        value = f.emit(f"load {type_of(kind, self.lanes)}, {self._at(index)}, align 1", kind, self.lanes)
         if kind != "ptr":
             return value if value.is_float else value.to("sext" if self.dtype.kind == "i" else "zext", "i64")
         f.require(value.differs(0))
@@ -116,8 +122,8 @@ class _Cell:
         if isinstance(like, View | tuple):
             self.parts = [_Cell(f, part) for part in self._split(like)]
         else:
-            self.kind = f.number(like).kind
-            self.place = f.stack(self.kind)
+            self.kind, self.lanes = f.number(like).kind, f.number(like).lanes
+            self.place = f.stack(self.kind, max(self.lanes, 1))
 
     @staticmethod
     def _split(value: Any) -> Sequence[Any]:
@@ -125,16 +131,21 @@ class _Cell:
 
     def get(self) -> Any:
         if not isinstance(self.like, View | tuple):
-            return self.f.emit(f"load {self.kind}, {self.place}", self.kind)
+            return self.f.emit(f"load {type_of(self.kind, self.lanes)}, {self.place}", self.kind, self.lanes)
         parts = [part.get() for part in self.parts]
-        return View(self.like.dtype, *parts) if isinstance(self.like, View) else tuple(parts)
+        return (
+            View(self.like.dtype, parts[0], parts[1], parts[2], self.like.lanes)
+            if isinstance(self.like, View)
+            else tuple(parts)
+        )
 
     def set(self, value: Any) -> None:
         if isinstance(self.like, View | tuple):
-            assert str(getattr(value, "dtype", "")) == str(getattr(self.like, "dtype", ""))
+            assert not isinstance(value, View) or (value.dtype, value.lanes) == (self.like.dtype, self.like.lanes)  # type: ignore[union-attr]
             for part, item in zip(self.parts, self._split(value), strict=True):
                 part.set(item)
         else:
+            assert getattr(value, "lanes", 0) == self.lanes
             self.f.emit(f"store {self.f.converted(value, self.kind)}, {self.place}")
 
 

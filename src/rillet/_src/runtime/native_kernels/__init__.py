@@ -8,15 +8,26 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Collection, Sequence
 
 from rillet._src.core import dtypes
+from rillet._src.core.dtypes import DType
 from rillet._src.core.kernels import Runner
 from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array
 
 _DTYPES = frozenset([*dtypes.REALS, dtypes.bool_, dtypes.string, dtypes.resource]) - {*dtypes.HALVES, dtypes.uint64}
+_TRANSFORMS = [kind + rank for kind in ("FFT", "IFFT", "RFFT", "IRFFT") for rank in ("", "2D", "3D")]
+_REAL = dtypes.float32, dtypes.float64
+# The kernels that take only some dtypes, by their first input.
+_ONLY: dict[str, Collection[DType]] = {
+    **dict.fromkeys(["MatrixSolve", "MatrixInverse", "SelfAdjointEigV2", "_Categorical", "Complex"], _REAL),
+    **dict.fromkeys(["Igamma", "Igammac"], _REAL[:1]),
+    **dict.fromkeys(_TRANSFORMS, (*_REAL, *dtypes.COMPLEX)),
+    "Lgamma": _REAL[1:],
+}
 # The module and function for each op. They are imported, and compiled, when first needed.
 KERNELS = {
     "Where": "searching.where",
@@ -69,13 +80,29 @@ KERNELS = {
     "AsString": "strings.as_string",
     "_PhiloxBlocks": "numbers.philox_blocks",
     "_Cubics": "numbers.cubics",
+    "_Categorical": "scores.categorical",
+    "InTopKV2": "scores.in_top_k",
+    "Complex": "fourier.from_parts",
+    "Lgamma": "special.lgamma",
+    "Igamma": "special.igamma",
+    "Igammac": "special.igammac",
+    "MatrixSolve": "matrices.solve",
+    "MatrixInverse": "matrices.inverse",
+    "SelfAdjointEigV2": "matrices.eigen",
+    **{name: f"fourier.{name.replace('R', '').lower()}" for name in _TRANSFORMS},
     "ParseExample": "examples.parse",
     "ParseExampleV2": "examples.parse_v2",
 }
-# All others give the very bits that NumPy gives, so a caller cannot tell which of the two has run.
-ROUND_DIFFERENTLY = frozenset(
-    ["SegmentSum", "SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN", "_SparseBags", "_PaddedBags"]
-)
+# These run just when an input has so many elements, and most round differently. All others give the
+# very bits that NumPy gives, so a caller cannot tell which of the two has run.
+ROUND_DIFFERENTLY = {
+    **dict.fromkeys(["SegmentSum", "SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN"], 0),
+    **dict.fromkeys(["_SparseBags", "_PaddedBags"], 0),
+    **dict.fromkeys(["SelfAdjointEigV2", "Igamma", "Igammac"], 64),
+    **dict.fromkeys(["MatrixSolve", "MatrixInverse"], 1 << 10),
+    **dict.fromkeys(["Complex", "Lgamma"], 1 << 12),
+    **dict.fromkeys(_TRANSFORMS, 1 << 13),
+}
 # These decline all sizes that the shape rule refuses, so it need only pass once for each set of ranks.
 CHECK_SIZES = frozenset(
     name
@@ -85,7 +112,12 @@ CHECK_SIZES = frozenset(
 ) - {"StringJoin", "TensorScatterUpdate"}
 
 
-def covers(op: Op, attrs: Attrs) -> bool:
+def covers(op: Op, attrs: Attrs, size: float = math.inf) -> bool:
+    """`size` is that of the largest input."""
+    if size < ROUND_DIFFERENTLY.get(op.name, 0):
+        return False
+    if op.name in _ONLY:
+        return attrs.input_dtypes[0] in _ONLY[op.name]
     if op.name == "AsString":
         return attrs.input_dtypes[0] in dtypes.INDICES and attrs.keywords == op.signature.defaults
     if KERNELS.get(op.name, "").startswith("strings."):
