@@ -200,6 +200,7 @@ CALLS = {
     "SparseToDense": lambda op, d: _with_default(op, d, validate_indices=d.flag()),
     "SparseFillEmptyRows": _with_default,
     "Bincount DenseBincount": lambda op, d: op(d.ids(*d.pick([d.n], [d.n, 2])), 4, d.numbers(d.pick(0, d.n))),
+    "TensorScatterAdd": lambda op, d: op(d.numbers(d.m, d.m, 3), d.ids(d.n, 2), d.numbers(d.n, d.pick(3, 3, 1))),
     "ScatterNd": lambda op, d: op(d.ids(d.n, 2), d.numbers(d.n, 3), [d.m, d.m, 3]),
     "SparseTensorDenseMatMul": _sparse_product,
     "_PhiloxBlocks": lambda op, d: op(np.arange(d.n * 9), d.spoilt(d.random.integers(-(2**63), 2**63 - 1, 3), -2)),

@@ -65,6 +65,20 @@ def test_systems(batch, n, count, dtype):
 
 
 @FLOATS
+@pytest.mark.parametrize(("lower", "adjoint"), [(True, False), (True, True), (False, False), (False, True)])
+@pytest.mark.parametrize("shape", [(50, 3, 2), (2, 70, 101)])
+def test_triangular_systems(shape, lower, adjoint, dtype):
+    random, n = np.random.default_rng(0), shape[1]
+    a, b = (
+        (random.normal(size=(shape[0], n, n)) / n + 2 * np.eye(n)).astype(dtype),
+        random.normal(size=shape).astype(dtype),
+    )
+    read = np.tri(n, dtype=bool) if lower else np.tri(n, dtype=bool).T
+    [x] = native("MatrixTriangularSolve", np.where(read, a, np.nan), b, lower=lower, adjoint=adjoint)
+    assert_close(x, np.linalg.solve((a * read).mT if adjoint else a * read, b.astype(float)), 8)
+
+
+@FLOATS
 def test_a_singular_matrix_in_a_batch_is_named(dtype):
     a = np.random.default_rng(0).normal(size=(300, 4, 4)).astype(dtype)
     a[123, 2] = 0

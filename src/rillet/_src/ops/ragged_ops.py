@@ -179,7 +179,7 @@ def gather(
     for splits, lengths in zip(params_nested_splits, nested):
         result.append(rows.splits_of(lengths[chosen]))
         chosen = rows.spans(splits[chosen], lengths[chosen])
-    return result[not shape :], params_dense_values[chosen]
+    return result[not shape :], params_dense_values.take(chosen, 0)
 
 
 @gather.gradient

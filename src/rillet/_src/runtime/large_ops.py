@@ -36,7 +36,14 @@ _SAME_WHEN_COMPILED = frozenset(
 # These may round differently when compiled, so they always are.
 _ALWAYS_COMPILED = frozenset(["_WeighLines", "LRN", "SparseSoftmaxCrossEntropyWithLogits"])
 QUICKENED_COMPOSITES = _SAME_WHEN_COMPILED | _ALWAYS_COMPILED
-QUICKENED_COMPOSITES |= {"InTopKV2", "Roll", "ScatterNd", "SparseTensorDenseMatMul", "StatelessRandomNormalV2"}
+QUICKENED_COMPOSITES |= {
+    "InTopKV2",
+    "Roll",
+    "ScatterNd",
+    "TensorScatterAdd",
+    "SparseTensorDenseMatMul",
+    "StatelessRandomNormalV2",
+}
 
 
 def can_compile(op: Op, attrs: Attrs) -> bool:

@@ -26,6 +26,7 @@ _ONLY: dict[str, Collection[DType]] = {
     **dict.fromkeys(["MatrixSolve", "MatrixInverse", "SelfAdjointEigV2", "_Categorical", "Complex"], _REAL),
     **dict.fromkeys(["Igamma", "Igammac"], _REAL[:1]),
     **dict.fromkeys(_TRANSFORMS, (*_REAL, *dtypes.COMPLEX)),
+    "MatrixTriangularSolve": _REAL,
     "Lgamma": _REAL[1:],
 }
 # The module and function for each op. They are imported, and compiled, when first needed.
@@ -44,6 +45,7 @@ KERNELS = {
     "TensorScatterUpdate": "scattering.scatter_update",
     "SparseToDense": "scattering.to_dense",
     "SparseFillEmptyRows": "scattering.fill_empty_rows",
+    "TensorScatterAdd": "totals.scatter_add",
     "ScatterNd": "totals.scatter_nd",
     "SparseTensorDenseMatMul": "totals.sparse_product",
     "SparseReshape": "scattering.reshape",
@@ -87,6 +89,7 @@ KERNELS = {
     "Igamma": "special.igamma",
     "Igammac": "special.igammac",
     "MatrixSolve": "matrices.solve",
+    "MatrixTriangularSolve": "matrices.solve_triangular",
     "MatrixInverse": "matrices.inverse",
     "SelfAdjointEigV2": "matrices.eigen",
     **{name: f"fourier.{name.replace('R', '').lower()}" for name in _TRANSFORMS},
@@ -101,7 +104,7 @@ ROUND_DIFFERENTLY = {
     **dict.fromkeys(["SelfAdjointEigV2", "Igamma", "Igammac"], 64),
     **dict.fromkeys(["MatrixSolve", "MatrixInverse"], 1 << 10),
     **dict.fromkeys(["Complex", "Lgamma"], 1 << 12),
-    **dict.fromkeys(_TRANSFORMS, 1 << 13),
+    **dict.fromkeys(["MatrixTriangularSolve", *_TRANSFORMS], 1 << 13),
 }
 # These decline all sizes that the shape rule refuses, so it need only pass once for each set of ranks.
 CHECK_SIZES = frozenset(

@@ -117,6 +117,35 @@ def inverse(attrs: Attrs, a: Array) -> list[Array]:
     return solve(attrs, a, _identity(a.shape[-1], a.dtype))
 
 
+@SharedRoutine
+def _substitute(
+    begin: int, end: int, cells: Array, n: int, count: int, lower: int, a: Array, b: Array, x: Array
+) -> None:
+    """An item is three vectors of one system's columns."""
+    size, work = lanes.count(cells), lanes.vectors(cells)
+    groups = (count + 3 * size - 1) // (3 * size)
+    for item in range(begin, end):
+        first = item % groups * 3 * size
+        for done in range(n):
+            row = done if lower else n - 1 - done
+            at, line = item // groups * n + row, work[3 * row :][:3]
+            factors, known = a[at * n :][:n], (0, row) if lower else (row + 1, n)
+            assert 1e-25 < magnitude(factors[row]) < np.inf
+            _load(b[at * count :][first:count], line)
+            _take_away(line, factors[known[0] : known[1]], work[3 * known[0] :], 3)
+            for column in range(3):
+                line[column] /= factors[row]
+                lanes.write(x[at * count :][min(first + column * size, count) : count], line[column])
+
+
+def solve_triangular(attrs: Attrs, a: Array, b: Array) -> list[Array]:
+    (n, count), size, x = b.shape[-2:], lanes.count(a), np.empty(b.shape, b.dtype)
+    expect(0 < n <= 2 * _LARGEST and a.shape[:-2] == b.shape[:-2] and (count >= 64 or (count and n < 32)))
+    items, lower = a.size // n**2 * -(-count // (3 * size)), int(attrs["lower"] != attrs["adjoint"])
+    _substitute(items, items * n * (30 + 2 * n), 3 * n * size, n, count, lower, a.mT if attrs["adjoint"] else a, b, x)
+    return [x]
+
+
 @inlined
 def _dot(first: Array, second: Array) -> Any:
     total = lanes.zeros(first)

@@ -285,6 +285,11 @@ def scatter_nd(attrs: Attrs, indices: Array, updates: Array, shape: Array) -> li
     return _narrowed(result, updates.dtype)
 
 
+def scatter_add(attrs: Attrs, tensor: Array, indices: Array, updates: Array) -> list[Array]:
+    [result] = scatter_nd(attrs, indices, updates, np.array(tensor.shape, indices.dtype))
+    return [QUIET.copy().run(np.add, tensor, result, result)]
+
+
 @Routine
 def _add_products(indices: Array, values: Array, adjoint: int, b: Array, width: int, result: Array) -> None:
     for entry in range(len(values)):
