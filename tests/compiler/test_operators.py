@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import rillet as tf
-from rillet._src.backends.cpu.operators import native_method
-from rillet._src.ops.activations import where_positive
+from rillet._src.core.elementwise import NATIVE
 from rillet._src.ops.operators import _OFTEN
 
 OPERATORS = [operator.add, operator.sub, operator.mul, operator.truediv]
@@ -69,9 +68,19 @@ def test_no_reference_is_leaked_or_lost():
     assert list(map(sys.getrefcount, watched)) == pytest.approx(before, abs=50)
 
 
-def test_the_gradient_of_relu_keeps_its_bits():
+def test_kernels_keep_the_bits_of_values_and_gradients(monkeypatch):
+    special = np.array([0.0, -0.0, 1.0, -2.5, np.inf, -np.inf, 1e-40, 7.0], np.float32)
+    x, y = map(tf.constant, np.meshgrid(special, special))
 
-    native = native_method("where_positive", where_positive)
-    special = np.array([0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-40], np.float32)
-    grad, output = map(tf.constant, np.meshgrid(special, special))
-    assert native(grad, output).numpy().tobytes() == where_positive(grad, output).numpy().tobytes()
+    def results():
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch([x, y])
+            values = [tf.nn.relu(x), tf.sqrt(x), -x, x + y[0], x - y, x * y, y[0] / x]
+        found = [*values, *(tape.gradient(value, x, y) for value in values)]
+        return [np.where(np.isnan(z), np.nan, z).tobytes() for z in found]
+
+    assert NATIVE["Sqrt"](x, x) is not None
+    native = results()
+    for name in list(NATIVE):
+        monkeypatch.delitem(NATIVE, name)
+    assert native == results()

@@ -23,6 +23,8 @@ _NUMBERS_KEPT = 256
 _ONLY_NAME = {"name"}
 # Types that fast paths read with `__tf_tensor__`.
 READABLE: set[type] = set()
+# Quicker kernels by op name, once a program has earned their loading. Each takes two tensors, and may give `None`.
+NATIVE: dict[str, Callable[[Any, Any], Any]] = {}
 
 _new, _ndarray, _scope, _quiet = object.__new__, np.ndarray, current.get, QUIET.copy
 
@@ -75,7 +77,7 @@ class Elementwise(Op):
 def _quick_unary(
     op: Elementwise, compute: Callable[..., Any], results: dict[DType, DType], general: Callable[..., Any]
 ) -> Callable[..., Any]:
-    large = op.large
+    large, op_name = op.large, op.name
 
     def call(x: Any, name: str | None = None) -> Any:
         scope = _scope()
@@ -83,10 +85,11 @@ def _quick_unary(
             if type(x) is not EagerTensor and type(x) in READABLE:
                 x = x.__tf_tensor__()
             if type(x) is EagerTensor and (dtype := results.get(x.dtype)) is not None and x.array.size < large:
-                array = _quiet().run(compute, x.array)
-                result = _new(EagerTensor)
-                result.array = array if type(array) is _ndarray else np.asarray(array, dtype.numpy)
-                result.dtype = dtype
+                if op_name not in NATIVE or (result := NATIVE[op_name](x, x)) is None:
+                    array = _quiet().run(compute, x.array)
+                    result = _new(EagerTensor)
+                    result.array = array if type(array) is _ndarray else np.asarray(array, dtype.numpy)
+                    result.dtype = dtype
                 return op.recorded(result, x) if scope.tapes else result
         return general(x) if name is None else general(x, name=name)
 
@@ -109,6 +112,9 @@ def _quick_binary(
                     elif type(x) is EagerTensor and (b := _numbers[x.dtype][type(y)].get(y)) is None:
                         b = _number(y, x.dtype)
                 if type(b) is EagerTensor:
+                    kernel = scope.tapes and type(a) is EagerTensor and NATIVE.get(op.name)
+                    if kernel and (result := kernel(a, b)) is not None:
+                        return op.recorded(result, a, b)
                     source = b.dtype
                     if type(x) is not EagerTensor and (a := _numbers[source][type(x)].get(x)) is None:
                         a = _number(x, source)

@@ -12,7 +12,7 @@ import numpy as np
 from rillet._src.core import dtypes
 from rillet._src.core.context import PLAIN, current
 from rillet._src.core.conversion import convert_to_tensor
-from rillet._src.core.elementwise import LARGE, same_shape
+from rillet._src.core.elementwise import LARGE, NATIVE, same_shape
 from rillet._src.core.errors import invalid
 from rillet._src.core.kernels import QUIET
 from rillet._src.core.op import Op, composite, kernel
@@ -56,18 +56,15 @@ def relu_op(features: Array) -> Array:
 
 @relu_op.gradient
 def _relu_gradient(grad: Any, output: Any, features: Tensor) -> Tensor:
-    # From the output, so that the input need not be stored.
-    is_plain = type(grad) is type(output) is EagerTensor and grad.array.shape == output.array.shape
-    return grad.__where_positive__(output) if is_plain else relu_grad(grad, output)
-
-
-def where_positive(grad: Any, output: Any) -> Tensor:
-    """`relu_grad` of eager tensors with one shape, as a method that may become native code."""
-    if current.get() is PLAIN and _is_small(grad) and _is_small(output):
-        # Masking the bits is several times as quick as `where`, whose branches cannot be predicted.
-        bits = grad.array.view(f"i{grad.array.itemsize}")
-        return EagerTensor((bits * (output.array > 0)).view(grad.array.dtype), grad.dtype)
-    return relu_grad(grad, output)
+    is_eager = type(grad) is type(output) is EagerTensor and current.get() is PLAIN
+    if is_eager and grad.array.shape == output.array.shape:
+        if "ReluGrad" in NATIVE and (result := NATIVE["ReluGrad"](grad, output)) is not None:
+            return result
+        if _is_small(grad):
+            # Masking the bits is several times as quick as `where`, whose branches cannot be predicted.
+            bits = grad.array.view(f"i{grad.array.itemsize}")
+            return EagerTensor((bits * (output.array > 0)).view(grad.array.dtype), grad.dtype)
+    return relu_grad(grad, output)  # From the output, so that the input need not be stored.
 
 
 @composite("ReluGrad", _BACKPROP, T=dtypes.REALS)
@@ -79,6 +76,9 @@ def relu_grad(gradients: Tensor, features: Tensor) -> Tensor:
 @overloadable
 def relu(features: Any, name: str | None = None) -> Tensor:
     """`max(features, 0)`."""
+    native = type(features) is EagerTensor and (scope := current.get()).direct and NATIVE.get("Relu")
+    if native and (result := native(features, features)) is not None:
+        return relu_op.recorded(result, features) if scope.tapes else result
     if _is_small(features):
         return _noted(relu_op, np.maximum(features.array, 0.0), features)
     return relu_op(features, name=name)

@@ -53,7 +53,7 @@ def unbroadcast(grad: Tensor, like: Tensor, *others: Tensor) -> Tensor:
         if have == want:
             return grad
         if have[1:] == want:  # A bias.
-            return reductions.reduce_sum(grad, 0)
+            return reductions.sum_of_rows(grad)
     partners = [other.shape.as_list() for other in others if other is not like]
     if others and not any(partners):
         return grad

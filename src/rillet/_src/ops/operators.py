@@ -127,6 +127,5 @@ for _name, _function in _ORDERINGS.items():
     _install(_name, _binary, "logic", _function, _function)
 for _name, _place in _OTHERS.items():
     _install(_name, _plain, *_place)
-_install("where_positive", _find, "activations", "where_positive")
 _install("eq", _equality, "equal", True)
 _install("ne", _equality, "not_equal", False)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rillet._src.core import dtypes
-from rillet._src.core.context import current
+from rillet._src.core.context import PLAIN, current
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import HALVES, INDICES, NUMBERS, REALS, DType
 from rillet._src.core.elementwise import LARGE
@@ -95,7 +95,8 @@ def _public(name: str, op: Op, reduce: _Reduce, allowed: Sequence[DType], summar
                 result = object.__new__(EagerTensor)
                 result.array, result.dtype = np.asarray(array), x.dtype
                 if scope.tapes:
-                    op.recorded(result, x, convert_to_tensor(_axis_input(x, axis)), keep_dims=bool(keepdims))
+                    axes = _shared_axis(axis) if type(axis) is int else convert_to_tensor(_axis_input(x, axis))
+                    op.recorded(result, x, axes, keep_dims=bool(keepdims))
                 return result
         x = convert_to_tensor(x)
         return op(x, _axis_input(x, axis), keep_dims=bool(keepdims), name=name)
@@ -138,6 +139,15 @@ def _sums_accurately(x: Array, axis: Any) -> bool:
 
 sum_op = _reduction("Sum", _sum, NUMBERS)
 reduce_sum = _public("reduce_sum", sum_op, _sum, NUMBERS, "The sum")
+
+
+def sum_of_rows(x: EagerTensor) -> Tensor:
+    """`reduce_sum(x, 0)`, which every bias's gradient needs, with the least overhead."""
+    array = x.array
+    is_small = array.ndim > 1 and 1 < array.size < LARGE and len(array) <= LONG_SUM
+    if is_small and x.dtype is dtypes.float32 and current.get() is PLAIN:
+        return EagerTensor(QUIET.copy().run(np.add.reduce, array), x.dtype)
+    return reduce_sum(x, 0)
 
 
 @sum_op.gradient

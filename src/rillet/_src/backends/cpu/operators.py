@@ -1,7 +1,7 @@
-"""`+ - * /` and ReLU's gradient on small eager tensors, as generated CPython methods for programs that use them often.
+"""The commonest ops on small eager tensors as generated CPython functions, for programs that use them often.
 
 In Python, such an op is mostly overhead. These give the same bits as NumPy, since each is one rounded operation, and
-pass every call that is not of the plainest kind to the Python method.
+decline every call that is not of the plainest kind.
 """
 
 from __future__ import annotations
@@ -20,14 +20,24 @@ from rillet._src.backends.llvm.builder import Val, module
 from rillet._src.core import dtypes
 from rillet._src.core.cell import Cell
 from rillet._src.core.context import PLAIN, current
-from rillet._src.core.elementwise import LARGE
+from rillet._src.core.elementwise import LARGE, NATIVE
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.tensor import EagerTensor, Operand
 from rillet._src.ops.variable import Variable
 
-_OPS: dict[str, Any] = {name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv")}
-_OPS |= {f"r{name}": lambda y, x, op=op: op(x, y) for name, op in _OPS.items()}
-_OPS["where_positive"] = lambda x, y: (y > 0.0).select(x, 0.0)
+# Those of one input ignore their second.
+_KERNELS: dict[str, Callable[[Val, Val], Val]] = {
+    "AddV2": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "RealDiv": operator.truediv,
+    "Neg": lambda x, _: -x,
+    "Sqrt": lambda x, _: x.builder.intrinsic("sqrt", x),
+    "Relu": lambda x, _: (x <= 0.0).select(0.0, x),
+    "ReluGrad": lambda x, y: (y > 0.0).select(x, 0.0),
+}
+_OPERATORS = {"add": "AddV2", "sub": "Sub", "mul": "Mul", "truediv": "RealDiv"}
+_METHODS = [prefix + name for name in _OPERATORS for prefix in ("", "r")]
 _ONE_ARGUMENT = 0x8
 _OBJECT_TYPE = object.__basicsize__ // 8 - 1
 _ARRAY_RANK, _ARRAY_DESCRIPTOR = ARRAY_DATA + 1, ARRAY_DATA + 5
@@ -42,7 +52,7 @@ _OBJECTS: dict[str, Any] = {
     "scope": current, "plain": PLAIN, "tensor": EagerTensor, "variable": Variable, "cell": Cell, "float": float,
     "int": int,
     "array": np.ndarray, "false": False, "_cell": "_cell", "dtype": dtypes.float32, "descriptor": dtypes.float32.numpy,
-    **dict.fromkeys(_OPS),
+    "none": None, **dict.fromkeys(_METHODS),
 }  # fmt: skip
 _table = (ctypes.c_void_p * (len(_OBJECTS) + 1))()
 
@@ -70,7 +80,7 @@ class _Method(Function):
 
     def unless(self, condition: Val) -> None:
         with self.when(~condition):
-            self.jump("general")
+            self.jump("declined")
 
     def operand(self, item: Val, lanes: int) -> _Operand:
         """A float32 array in row-major order, or a number. A scalar's data is a whole vector of it."""
@@ -113,12 +123,29 @@ class _Method(Function):
         return _Operand(found, self.load(data, "ptr"), self.get(rank), self.get(size))
 
 
-def _method(f: _Method, name: str, lanes: int) -> str:
-    scope = f.stack("ptr")
-    f.call("PyContextVar_Get", "i32", f.known("scope"), f.constant(0, "ptr"), scope)
+def _method(f: _Method, name: str) -> str:
+    """`__name__` of tensors and variables, which passes what the kernel declines to the Python method."""
+    scope, both, null = f.stack("ptr"), f.stack("ptr", 2), f.constant(0, "ptr")
+
+    def arguments(step: int) -> Val:
+        for position, item in enumerate(f.arguments[::step]):
+            f.store(f.word(both, position), item)
+        return both
+
+    f.call("PyContextVar_Get", "i32", f.known("scope"), null, scope)
     f.call("Py_DecRef", "", f.load(scope, "ptr"))
-    f.unless(f.load(scope, "ptr").equals(f.known("plain")))
-    x, y = (f.operand(item, lanes) for item in f.arguments)
+    with f.when(f.load(scope, "ptr").equals(f.known("plain"))):
+        op, step = (_OPERATORS[name], 1) if name in _OPERATORS else (_OPERATORS[name[1:]], -1)
+        result = f.own(f"rillet_{op}", "ptr", null, arguments(step), 2)
+        with f.when(result.differs(f.known("none"))):
+            f.leave(result)
+        f.call("Py_DecRef", "", result)
+    return f.finish(f.call("PyObject_Vectorcall", "ptr", f.known(name), arguments(1), f.constant(2), null))
+
+
+def _kernel(f: _Method, name: str, lanes: int) -> str:
+    """A fast-call function of two operands, which gives a tensor, or `None` if it declines."""
+    x, y = (f.operand(f.get(f.arguments[1], position, "ptr"), lanes) for position in (0, 1))
     x_is_full = (x.rank > y.rank) | (x.rank.equals(y.rank) & x.array.differs(0))
     full, part = (_Operand(*(x_is_full.select(a, b) for a, b in zip(*pair))) for pair in ((x, y), (y, x)))
     f.unless((full.size > 0) & (full.size < LARGE))
@@ -153,7 +180,7 @@ def _method(f: _Method, name: str, lanes: int) -> str:
                 z.rank.equals(0).select(0, z.rank.equals(full.rank).select(row.index, 0) + column.index) for z in (x, y)
             ]
             a, b = (f.load(f.address(z.data, "float", at), "float", lanes, mask) for z, at in zip((x, y), positions))
-            f.store(f.address(out, "float", row.index + column.index), _OPS[name](a, b), mask)
+            f.store(f.address(out, "float", row.index + column.index), _KERNELS[name](a, b), mask)
     for operand in x, y:
         f.call("Py_DecRef", "", operand.array)
     with f.when(array.equals(0)):
@@ -166,20 +193,16 @@ def _method(f: _Method, name: str, lanes: int) -> str:
     for slot, item in ("array", array), ("dtype", f.known("dtype")):
         f.store(f.word(tensor, _slot(object.__new__(EagerTensor), slot)), item)
     f.leave(tensor)
-    f.resume("general")
-    both = f.stack("ptr", 2)
-    for position, item in enumerate(f.arguments):
-        f.store(f.word(both, position), item)
-    return f.finish(f.call("PyObject_Vectorcall", "ptr", f.known(name), both, f.constant(2), null))
+    f.resume("declined")
+    f.call("Py_IncRef", "", f.known("none"))
+    return f.finish(f.known("none"))
 
 
 def _generate(host: target.Target) -> str:
-    declarations = {"@rillet_objects = external global ptr"}
-    methods = [
-        _method(_Method(f"rillet_{name}", "ptr", ["ptr"] * 2, declarations), name, host.vector_bits // 32)
-        for name in _OPS
-    ]
-    return module(methods, declarations, host.attributes)
+    declarations, lanes = {"@rillet_objects = external global ptr"}, host.vector_bits // 32
+    kernels = [_kernel(_Method(f"rillet_{x}", "ptr", ["ptr", "ptr", "i64"], declarations), x, lanes) for x in _KERNELS]
+    methods = [_method(_Method(f"rillet_{x}", "ptr", ["ptr"] * 2, declarations), x) for x in _METHODS]
+    return module(kernels + methods, declarations, host.attributes)
 
 
 @functools.cache
@@ -190,16 +213,19 @@ def _library() -> target.Library:
     api = get_pointer(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
     _table[:] = [*map(id, _OBJECTS.values()), ctypes.cast(api, ctypes.POINTER(ctypes.c_void_p))[_NEW_FROM_DESCRIPTOR]]
     target.provide("rillet_objects", ctypes.addressof(_table))
-    return entry.fixed_library("operators", _generate, _PYTHON_FUNCTIONS)
+    entry.keep_for_ever(_table, _OBJECTS)
+    library = entry.fixed_library("operators", _generate, _PYTHON_FUNCTIONS)
+    NATIVE.update({name: entry.as_builtin(library, f"rillet_{name}", None) for name in _KERNELS})
+    return library
 
 
 def native_method(name: str, general: Callable[..., Any]) -> Any:
     """The method `__name__` of tensors and variables."""
-    if name not in _OPS:
+    if name not in _METHODS:
         return general
     address = _library().address(f"rillet_{name}")
     _OBJECTS[name], _table[list(_OBJECTS).index(name)] = general, id(general)
     definition = entry.MethodDefinition(f"__{name}__".encode(), address, _ONE_ARGUMENT, None)
-    entry.keep_for_ever(definition, general, _table, _OBJECTS)
+    entry.keep_for_ever(definition, general)
     create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_void_p)
     return create(("PyDescr_NewMethod", ctypes.pythonapi))(Operand, ctypes.addressof(definition))
