@@ -220,6 +220,17 @@ def test_remote_variables_are_saved_and_restored(tmp_path):
     np.testing.assert_array_equal(tf.saved_model.load(tmp_path / "model").call(2.0), BIG * 2)
 
 
+def test_a_first_version_save_on_one_task_is_seen_by_a_restore_on_another(tmp_path):
+    @tf.function
+    def through_a_file(x):
+        with on(0):
+            tf.raw_ops.Save(filename=str(tmp_path / "saved"), tensor_names=["x"], data=[x + 1])
+        with on(1):
+            return tf.raw_ops.Restore(file_pattern=str(tmp_path / "saved"), tensor_name="x", dt=tf.float32)
+
+    assert [through_a_file(tf.constant(x)).numpy() for x in (1.0, 2.0, 3.0)] == [2, 3, 4]
+
+
 def held_up(path):
     """A function that gives `BIG` once a file exists."""
 

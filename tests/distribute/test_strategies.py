@@ -90,3 +90,15 @@ def test_a_session_runs_an_aggregated_update():
         updated = strategy.run(lambda: variable.assign_add(2.0))
         session.run(tf.compat.v1.global_variables_initializer())
         assert session.run(updated.values) == (5, 5)
+
+
+def test_a_block_that_is_open_at_a_merge_stays_with_its_replica():
+    strategy, marked = tf.distribute.MirroredStrategy(["GPU:0", "GPU:1"]), []
+
+    def step(x):
+        marked.append("_gradient_op_type" in tf.square(x).op.node_def.attr)
+        with x.graph.gradient_override_map({"Square": "Identity"}):
+            return tf.distribute.get_replica_context().all_reduce("SUM", x)
+
+    tf.function(lambda x: strategy.run(step, [x])).get_concrete_function(tf.TensorSpec([]))
+    assert marked == [False, False]

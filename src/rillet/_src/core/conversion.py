@@ -115,7 +115,7 @@ def to_array(value: Any, dtype: DType | None = None) -> tuple[Array, DType]:
     elif array.size and not (dtype.is_numeric or dtype.is_bool):
         raise TypeError(f"Cannot convert an array of {array.dtype} to a tensor of dtype {dtype.name}.")
     if source is dtype or not (source.is_floating or dtype.is_floating):
-        return array.astype(dtype.numpy, order="C", copy=typed), dtype
+        return array.astype(dtype.numpy, order="C", copy=typed or not array.flags.owndata), dtype
     with np.errstate(all="ignore"):
         return array.astype(dtype.numpy, order="C"), dtype
 

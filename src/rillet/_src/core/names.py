@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ContextDecorator, contextmanager
+from contextlib import AbstractContextManager, ContextDecorator, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
 from rillet._src.core.context import current
+from rillet._src.core.scoped import setting
 
 eager_prefix = ContextVar("prefix", default="")
 
@@ -20,6 +21,10 @@ class name_scope(ContextDecorator):
         if not isinstance(self.name, str | None):
             raise ValueError(f"The name of a scope must be a string, but is {self.name!r}.")
         self._entered: list[AbstractContextManager[str]] = []
+
+    def _recreate_cm(self) -> name_scope:
+        """Threads may call a decorated function at once, so each call has its own."""
+        return name_scope(self.name)
 
     def __enter__(self) -> str:
         block = _prefixed(self.name)
@@ -34,13 +39,7 @@ class name_scope(ContextDecorator):
 @contextmanager
 def _prefixed(name: str | None) -> Iterator[str]:
     prefix = "" if not name else name if name.endswith("/") else f"{eager_prefix.get()}{name}/"
-    token = eager_prefix.set(prefix)  # Also while tracing, for the variables that are lifted out.
-    try:
-        context: Any = current.get().context
-        if hasattr(context, "name_scope"):
-            with context.name_scope(name) as prefix:
-                yield prefix
-        else:
-            yield prefix
-    finally:
-        eager_prefix.reset(token)
+    context: Any = current.get().context
+    of_graph = context.name_scope(name) if hasattr(context, "name_scope") else nullcontext(prefix)
+    with setting(eager_prefix, prefix), of_graph as given:  # The first also serves variables lifted out of a trace.
+        yield given

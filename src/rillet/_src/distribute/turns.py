@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from rillet._src.core.context import current, using
 from rillet._src.distribute.strategy import Keywords, ReplicaContext, Strategy, in_force
 from rillet._src.distribute.values import regroup, select
+from rillet._src.graph.graph import BLOCKS
 from rillet._src.graph.scopes import device
 from rillet._src.runtime.parallel import ParallelDevice
 
@@ -113,8 +114,7 @@ class Turns:
 
     def _open_blocks(self) -> dict[str, Any]:
         """A graph keeps its name scope and the like on itself, but each replica needs its own."""
-        names = () if self.context.eager else ("_prefix", "_control_inputs", "_devices", "_colocated")
-        return {name: getattr(self.context, name) for name in names}
+        return {} if self.context.eager else {name: getattr(self.context, name) for name in BLOCKS}
 
     def _reopen(self, blocks: dict[str, Any]) -> None:
         for name, value in blocks.items():

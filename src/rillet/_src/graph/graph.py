@@ -23,7 +23,7 @@ from rillet._src.ops import basic
 from rillet._src.ops.callbacks import Token
 
 _NAME = re.compile(r"[A-Za-z0-9.][\w.\\/>-]*", re.ASCII)
-_BLOCKS = "_prefix", "_container", "_control_inputs", "_devices", "_colocated", "_gradient_names"
+BLOCKS = "_prefix", "_container", "_control_inputs", "_devices", "_colocated", "_gradient_names"
 
 
 class Graph(Context):
@@ -335,7 +335,7 @@ class Graph(Context):
         for state in states:
             if isinstance(state.get("attrs", {}).get("token"), Token):
                 raise TypeError(f"The graph cannot be copied or pickled: its node {state['name']!r} calls Python.")
-        return {**{name: value for name, value in vars(self).items() if name not in _BLOCKS}, "_states": states}
+        return {**{name: value for name, value in vars(self).items() if name not in BLOCKS}, "_states": states}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for node, own in zip(state["nodes"], state.pop("_states")):

@@ -17,6 +17,7 @@ from rillet._src.graph.devices import device_parts, merge_devices
 from rillet._src.graph.function import Function, plain_spec, trace
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.graph.ordering import postorder
+from rillet._src.graph.safety import FILE_OPS
 from rillet._src.ops import calls, collectives
 from rillet._src.runtime.devices import Device, all_devices, find_device, home_of
 from rillet._src.runtime.packed import COMPOSITE, part_for, task_of
@@ -25,7 +26,7 @@ from rillet._src.runtime.passes import rewrite
 
 _PLANS_KEPT = 1024  # A parallel device needs one for each component.
 _DRIVEN = ("PartitionedCall", "If", "Case", "While")  # How the types end of the nodes whose bodies may span tasks.
-_ON_FILES = {"WriteFile", "ReadFile", "MatchingFiles", "SaveV2", "RestoreV2", "MergeV2Checkpoints"}
+_ON_FILES = FILE_OPS - {"PrintV2"}
 
 
 class _Site(NamedTuple):
