@@ -2,8 +2,16 @@
 
 import typing as _typing
 
+from rillet._src.core import op as _op
 from rillet._src.runtime import eager as _eager
 from rillet._src.version import __version__
+
+# Only files hold these ops, so no public name loads them.
+_op.OTHER_FAMILIES += [
+    "rillet._src.autodiff.symbolic",
+    "rillet._src.data.imported_datasets",
+    "rillet._src.data.imported_iterators",
+]
 
 if _typing.TYPE_CHECKING:
     from rillet._api.everything import *

@@ -14,6 +14,7 @@ from rillet._src.core import nest
 from rillet._src.core.context import Body, current, using
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.op import composite
+from rillet._src.core.scoped import setting
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.graph.function import as_outputs, fill_outputs, plain_spec, trace
 from rillet._src.ops import basic
@@ -109,13 +110,11 @@ def mark_traced(
         found, tensors = as_outputs(gradients(*grads))
         return tensors
 
-    token = _order.set(_order.get() + 1)
     try:
-        function = trace(flat, [plain_spec(output) for output in outputs], "custom_gradient")
+        with setting(_order, _order.get() + 1):
+            function = trace(flat, [plain_spec(output) for output in outputs], "custom_gradient")
     except Exception as error:  # It matters only if the gradient is asked for.
         function, found = trace(lambda: [], [], "custom_gradient"), error
-    finally:
-        _order.reset(token)
     backward = function.without_captures
     backward.derived["gradients"] = found
     held = backward.derived["held"] = {

@@ -53,14 +53,10 @@ def _stored(library: Any, name: str, values: dict[int, Tensor], *grads: Tensor) 
             raise LookupError(f"The saved gradient {name!r} uses {tensor.name!r}, which is out of its reach.")
         return values.get(id(tensor))
 
+    def inside(capture: Any) -> Tensor:
+        if isinstance(capture, SymbolicTensor):
+            return recompute(capture, known, {})
+        return capture if capture.dtype is resource else current.get().context.constant(capture.array, capture.dtype)
+
     captures, template = library.read_gradient(name)
-    graph = current.get().context
-    given = [
-        recompute(x, known, {})
-        if isinstance(x, SymbolicTensor)
-        else x
-        if x.dtype is resource
-        else graph.constant(x.array, x.dtype)
-        for x in captures
-    ]
-    return nest.flatten(fill_outputs(template, library.function(name).replay([*grads, *given])))
+    return nest.flatten(fill_outputs(template, library.function(name).replay([*grads, *map(inside, captures)])))

@@ -22,6 +22,7 @@ from rillet._src.autograph.sites import Scope, with_code
 from rillet._src.core import nest
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.errors import OperatorNotAllowedInGraphError
+from rillet._src.core.scoped import setting
 from rillet._src.graph import control_flow, folds
 
 # Packages that never branch on tensors in Python. Others, such as libraries of models, are converted.
@@ -131,9 +132,9 @@ def callee(entity: Any) -> Any:
 def call_converted(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls the converted form of `function`, and explains the errors that come of conversion."""
     reasons: dict[str, Exception] = {}
-    token = state.lost.set(reasons)
     try:
-        return convert(function)(*args, **kwargs)
+        with setting(state.lost, reasons):
+            return convert(function)(*args, **kwargs)
     except NameError as error:
         name = re.search(r"'(\w+)'", str(error))
         if name is None or name[1] not in reasons:
@@ -144,8 +145,6 @@ def call_converted(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -
             if isinstance(reason := _converted.get(id(frame.f_code)), str):
                 error.add_note(f"The control flow of `{frame.f_code.co_name}` was not converted, because {reason}.")
         raise
-    finally:
-        state.lost.reset(token)
 
 
 def do_not_convert(func: Callable[..., Any] | None = None) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rillet._src import files
 from rillet._src.codecs import protos, tensors
-from rillet._src.codecs.checkpoints import Extents, _bounds, _bytes, _part_key, _sizes
+from rillet._src.codecs.checkpoints import Extents, _bounds, _bytes, _part_key, _sizes, packed_lengths, shard_path
 from rillet._src.codecs.checksums import extend_crc, mask, masked_crc
 from rillet._src.codecs.sorted_table import encode_table, read_table, varint
 from rillet._src.core import dtypes
@@ -48,7 +48,7 @@ def write_bundle(prefix: str, items: Sequence[Saved]) -> None:
     places = [_add_entry(entries, item) for item in items]
     files.makedirs(files.split(prefix)[0])
     live = _shard_count(prefix)
-    with atomic.writing(_shard(prefix, 0, _free_count(1, live))) as file:
+    with atomic.writing(shard_path(prefix, 0, _free_count(1, live))) as file:
         offset = 0
         for item, place in zip(items, places):
             place.size, place.crc32c = (_write_strings if item.dtype is dtypes.string else _write)(file, item.array)
@@ -88,7 +88,7 @@ def _write(file: Any, array: Array) -> tuple[int, int]:
 
 def _write_strings(file: Any, array: Array) -> tuple[int, int]:
     strings = array.ravel().tolist()
-    lengths = b"".join([len(each).to_bytes(8 if len(each) >> 32 else 4, "little") for each in strings])
+    lengths = packed_lengths(list(map(len, strings)))
     chunks = (
         b"".join([varint(len(each)) for each in strings]),
         masked_crc(lengths).to_bytes(4, "little"),
@@ -97,10 +97,6 @@ def _write_strings(file: Any, array: Array) -> tuple[int, int]:
     for chunk in chunks:
         file.write(chunk)
     return sum(map(len, chunks)), masked_crc(lengths, *chunks[1:])
-
-
-def _shard(prefix: str, number: int, count: int) -> str:
-    return f"{prefix}.data-{number:05}-of-{count:05}"
 
 
 def _shard_count(prefix: str) -> int:
@@ -131,19 +127,19 @@ def _publish(prefix: str, entries: dict[bytes, Any], count: int, live: int) -> N
             _sync_shards(prefix, count, free)
         write_index(free)
     except OpError:
-        atomic.tidy(*(_shard(prefix, number, free) for number in range(count)))
+        atomic.tidy(*(shard_path(prefix, number, free) for number in range(count)))
         raise
     with suppress(OpError):  # The new checkpoint is whole from here on.
         if free != count:
             for number in range(count):
-                atomic.link(_shard(prefix, number, free), _shard(prefix, number, count))
+                atomic.link(shard_path(prefix, number, free), shard_path(prefix, number, count))
             write_index(count)
             live = free
-        atomic.tidy(*(_shard(prefix, number, live) for number in range(live)))
+        atomic.tidy(*(shard_path(prefix, number, live) for number in range(live)))
 
 
 def _sync_shards(prefix: str, count: int, named: int) -> None:
-    atomic.sync(*(_shard(prefix, number, named) for number in range(count)), files.split(prefix)[0])
+    atomic.sync(*(shard_path(prefix, number, named) for number in range(count)), files.split(prefix)[0])
 
 
 def sync_checkpoint(prefix: str) -> None:
@@ -162,7 +158,7 @@ def merge_bundles(parts: Iterable[str], prefix: str) -> None:
         for key, value in table.items():
             entry = protos.parse(protos.BundleEntryProto, value, part)
             if not entry.slices:
-                entry.shard_id = shards.setdefault(_shard(part, entry.shard_id, count), len(shards))
+                entry.shard_id = shards.setdefault(shard_path(part, entry.shard_id, count), len(shards))
             if key not in entries:
                 entries[key] = entry
             elif entry.slices and entries[key].slices:
@@ -172,7 +168,7 @@ def merge_bundles(parts: Iterable[str], prefix: str) -> None:
     files.makedirs(files.split(prefix)[0])
     live = _shard_count(prefix)
     for path, number in shards.items():
-        atomic.link(path, _shard(prefix, number, _free_count(len(shards), live)))
+        atomic.link(path, shard_path(prefix, number, _free_count(len(shards), live)))
     _publish(prefix, entries, len(shards), live)
     with suppress(OpError):
         for part in set(parts) - {prefix}:

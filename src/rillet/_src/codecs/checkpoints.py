@@ -143,7 +143,7 @@ class _Bundle(CheckpointReader):
         place = self._places[key]
         if dtype is not dtypes.string and place.size != math.prod(shape) * dtype.size:
             raise ValueError(f"{place.size} bytes do not fit the shape {list(shape)}")
-        path = f"{self.prefix}.data-{place.shard_id:05}-of-{self._header.num_shards:05}"
+        path = shard_path(self.prefix, place.shard_id, self._header.num_shards)
         with self._lock, files.reporting(path):
             file = self._open(path)
             if not 0 <= place.offset <= place.offset + place.size <= file.seek(0, 2):
@@ -163,11 +163,20 @@ def _verify(checksum: int, *chunks: Any) -> None:
         raise ValueError("its checksum does not match")
 
 
+def shard_path(prefix: str, number: int, count: int) -> str:
+    return f"{prefix}.data-{number:05}-of-{count:05}"
+
+
+def packed_lengths(lengths: Sequence[int]) -> bytes:
+    """The lengths of strings as their checksum takes them: as 32-bit numbers, where they fit."""
+    return b"".join([length.to_bytes(8 if length >> 32 else 4, "little") for length in lengths])
+
+
 def _bundled_strings(data: bytes, count: int, checksum: int) -> Array:
-    """Their lengths come first, then four bytes of checksum for those. Lengths are summed as 32-bit numbers."""
+    """Their lengths come first, then four bytes of checksum for those."""
     lengths, position = tensors.read_lengths(data, count)
     strings = tensors.split_strings(data, lengths, position + 4)
-    _verify(checksum, b"".join(n.to_bytes(8 if n >> 32 else 4, "little") for n in lengths), data[position:])
+    _verify(checksum, packed_lengths(lengths), data[position:])
     return strings
 
 

@@ -16,6 +16,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from rillet._src.core.extras import require
 from rillet._src.core.sharing import Lock
+from rillet._src.core.text import as_text
 
 _MOST_LABELS = 2
 _LARGEST = sys.float_info.max
@@ -110,7 +111,7 @@ class Metric(Generic[Cell]):
     def __init__(self, name: str, description: str, *labels: str) -> None:
         if len(labels) > _MOST_LABELS:
             raise ValueError(f"A metric has at most {_MOST_LABELS} labels, but {name!r} has {list(labels)}.")
-        self.name, self.description, self.labels = _text(name), _text(description), tuple(map(_text, labels))
+        self.name, self.description, self.labels = as_text(name), as_text(description), tuple(map(as_text, labels))
         self._cells: dict[tuple[str, ...], Cell] = {}
         serial, forget = next(_serials), _alive.pop
         _alive[serial] = weakref.ref(self, lambda _: forget(serial))
@@ -122,7 +123,7 @@ class Metric(Generic[Cell]):
         """The cell for these values of the labels."""
         if len(labels) != len(self.labels):
             raise ValueError(f"{self.name!r} needs a value for each of {list(self.labels)}, but got {list(labels)}.")
-        key = tuple(map(_text, labels))
+        key = tuple(map(as_text, labels))
         return self._cells.get(key) or self._cells.setdefault(key, self._new_cell())
 
     def values(self) -> dict[tuple[str, ...], Any]:
@@ -132,12 +133,6 @@ class Metric(Generic[Cell]):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
-
-
-def _text(value: str | bytes) -> str:
-    if not isinstance(value, str | bytes):
-        raise TypeError(f"Expected a string, but got {value!r}.")
-    return value.decode() if isinstance(value, bytes) else value
 
 
 def _truth(value: Any) -> bool:
@@ -164,7 +159,7 @@ class StringGauge(Metric[GaugeCell]):
     """The last string that was set, at first empty."""
 
     def _new_cell(self) -> GaugeCell:
-        return GaugeCell("", _text)
+        return GaugeCell("", as_text)
 
 
 class BoolGauge(Metric[GaugeCell]):

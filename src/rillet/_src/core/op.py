@@ -22,6 +22,7 @@ from rillet._src.core.tensor import Tensor
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 REGISTRY: dict[str, Op] = {}
+OTHER_FAMILIES: list[str] = []  # Modules outside of `ops` that declare some. A search by name loads them last.
 _BINDINGS_KEPT = 256
 
 

@@ -256,11 +256,6 @@ class TensorShape:
         return text if settings.tensor_shape_v2 else text.replace("None", "?")
 
 
-def get_shape(tensor: Any) -> TensorShape:
-    """The method by which TensorFlow 1 code reads `shape`."""
-    return tensor.shape
-
-
 class NotStaticError(ValueError):
     """Something is asked for that is known only when the graph runs. Inference then gives an unknown shape."""
 

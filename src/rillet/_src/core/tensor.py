@@ -10,7 +10,7 @@ import numpy as np
 
 from rillet._src.core.dtypes import DType, resource, variant
 from rillet._src.core.errors import OperatorNotAllowedInGraphError
-from rillet._src.core.shapes import TensorShape, get_shape
+from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import Array, ArraySpec, Spec
 
 CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
@@ -105,7 +105,8 @@ class Tensor(Operand):
     def device(self) -> str:
         return CPU
 
-    get_shape = get_shape
+    def get_shape(self) -> TensorShape:
+        return self.shape
 
     def set_shape(self, shape: Any) -> None:
         self.shape.assert_is_compatible_with(shape)

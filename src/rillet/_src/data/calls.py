@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rillet._src.core import dtypes
@@ -14,7 +14,7 @@ from rillet._src.core.type_specs import TensorSpec
 from rillet._src.data import columns
 from rillet._src.data.blocks import SMALL, Block, Element, row_bytes, stacked
 from rillet._src.graph.folds import map_fn
-from rillet._src.graph.function import Function, plain_spec, trace
+from rillet._src.graph.function import Function, effects_in, plain_spec, trace
 from rillet._src.graph.seeded import has_seeded
 from rillet._src.ops import streams
 from rillet._src.ops.variables import READERS
@@ -25,13 +25,6 @@ _REPEATABLE = {"Assert", "LookupTableFindV2", *READERS}  # Or how often these di
 _ONLY_MOVING = {"Const", "Placeholder", "Identity", "GatherV2", "Range", "Reshape", "ExpandDims", "Squeeze", "Slice"}
 _LOOPS_KEPT = 4
 _FEW_NODES = 24
-
-
-def _effects(function: Function) -> Iterator[str]:
-    """The types of the stateful ops in a function, and in those that it calls."""
-    for node in function.nodes:
-        if node.definition.stateful:
-            yield from [name for body in node.bodies for name in _effects(body)] if node.bodies else [node.type]
 
 
 def _hold_nothing_noticed(arrays: Sequence[Array]) -> bool:
@@ -45,7 +38,7 @@ class Traced:
     def __init__(self, function: Function, is_shared: bool = False) -> None:
         self.function, self.captures = function, function.captures
         self.is_shared = is_shared  # Equal traces give this one object. Its results depend on its arguments alone.
-        self.effects = set(_effects(function))
+        self.effects = {node.type for node in effects_in(function.nodes)}
         constants = [tensor.array for tensor in self.captures if isinstance(tensor, EagerTensor)]
         self.pure = self.effects <= _UNNOTICED and _hold_nothing_noticed(constants)
         self._loops: dict[Any, Function | None] = {}

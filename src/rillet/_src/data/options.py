@@ -1,4 +1,4 @@
-"""`Options` tune how TensorFlow runs a pipeline. Here they are kept and merged, and no element depends on them."""
+"""`Options` tune how TensorFlow runs a pipeline. Here they are kept and merged, and only a strategy reads one."""
 
 from __future__ import annotations
 

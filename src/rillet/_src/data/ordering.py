@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Any
 
 import numpy as np
 
 from rillet._src.core import errors
+from rillet._src.core.logs import get_logger
 from rillet._src.data.blocks import Block, Element, stacked
 from rillet._src.data.sources import Single
 from rillet._src.data.stream import AUTOTUNE, CORES, INFINITE, MOST, UNKNOWN, Stream, check_least, check_tunable
@@ -215,7 +215,7 @@ class IgnoreErrors(Stream):
                 return self.input.read(wanted)
             except errors.OpError as error:
                 if self.plan.arguments[0]:
-                    logging.getLogger("tensorflow").warning("A dataset skips an element: %s", error.message)
+                    get_logger().warning("A dataset skips an element: %s", error.message)
 
 
 class Counted(Stream):

@@ -31,7 +31,7 @@ from rillet._src.data.ordering import Counted, Interleave, Repeat, Skip, Take, Z
 from rillet._src.data.shuffling import Choose, Drawing, Random, Shuffle, first_seeds
 from rillet._src.data.sources import Records
 from rillet._src.data.stream import AUTOTUNE, CORES, Plan, Stream
-from rillet._src.graph.function import Function, plain_spec, trace
+from rillet._src.graph.function import Function, effects_in, plain_spec, trace
 from rillet._src.graph.nodes import Operation
 from rillet._src.ops import casting, joining
 from rillet._src.ops.tables import StaticTable
@@ -65,9 +65,7 @@ class _Place(enum.IntEnum):
 
 def _effects(function: Function) -> Iterator[Operation]:
     """The nodes that may do something else on another worker."""
-    for node in function.nodes:
-        if node.definition.stateful and node.type not in _SAME_ANYWHERE:
-            yield from [inner for body in node.bodies for inner in _effects(body)] if node.bodies else [node]
+    return (node for node in effects_in(function.nodes) if node.type not in _SAME_ANYWHERE)
 
 
 def _is_random(node: Operation) -> bool:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from rillet._src.core import nest, replicas
 from rillet._src.core.context import current
 from rillet._src.core.conversion import convert_to_tensor
+from rillet._src.core.scoped import setting
 from rillet._src.core.tensor import CPU, Tensor
 from rillet._src.distribute.values import DistributedValues, InputContext, PerReplica, ReduceOp, ValueContext
 from rillet._src.ops import basic, creation, gathering, joining, reductions, shaping
@@ -220,12 +221,8 @@ def in_force(strategy: Strategy, replica: ReplicaContext | None, copy: int | Non
     """In this block, a distributed variable stands for its copy number `copy`, or else for all."""
     count, replica_id = strategy.num_replicas_in_sync, replica._replica if replica else None
     here = replicas.Position(strategy.extended.serial, count, copy, replica_id) if count > 1 else None
-    token = _mode.set(_Mode(strategy, replica))
-    try:
-        with replicas.at(here):
-            yield strategy
-    finally:
-        _mode.reset(token)
+    with setting(_mode, _Mode(strategy, replica)), replicas.at(here):
+        yield strategy
 
 
 def get_strategy() -> Strategy:

@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from rillet._src.core import dtypes
 from rillet._src.core.tensor import Tensor
 from rillet._src.graph.nodes import Operation
 from rillet._src.graph.steps import Kind, Plan, Source, Step, is_constant
-from rillet._src.ops import basic, catalog
+from rillet._src.graph.tensor_array import encoded
+from rillet._src.ops import catalog
 
 _WRITERS = ("TensorArrayWriteV3", "TensorArrayScatterV3")
 _USERS = (*_WRITERS, "TensorArrayReadV3", "TensorArrayGatherV3", "TensorArraySizeV3")
@@ -120,8 +120,7 @@ def _is_size_of(plan: Plan, length: Source | None, array: Operation, gather: Ste
 
 
 def _shape_input(node: Operation) -> Tensor:
-    sizes = node.attrs["element_shape"].sizes
-    return basic.constant(-1 if sizes is None else [-1 if size is None else size for size in sizes], dtypes.int32)
+    return encoded(node.attrs["element_shape"])
 
 
 def _replace(plan: Plan, array: Step, users: Sequence[Step]) -> None:

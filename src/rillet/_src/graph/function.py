@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -213,6 +213,13 @@ def order_effects(nodes: Sequence[Operation]) -> list[Operation]:
             else:
                 reads, last = [], [node]
     return effects
+
+
+def effects_in(nodes: Iterable[Operation]) -> Iterator[Operation]:
+    """The stateful nodes among these. One that runs functions stands for those in them."""
+    for node in nodes:
+        if node.definition.stateful:
+            yield from effects_in(inner for body in node.bodies for inner in body.nodes) if node.bodies else [node]
 
 
 def plain_spec(tensor: Tensor) -> Spec:

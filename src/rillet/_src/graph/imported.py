@@ -17,7 +17,7 @@ from rillet._src.graph.attribute_protos import decode, plain_value
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.graph.ordering import postorder
-from rillet._src.graph.support import Unsupported, bodies_of
+from rillet._src.graph.support import Unsupported
 from rillet._src.ops import calls
 
 if TYPE_CHECKING:
@@ -162,7 +162,7 @@ class ImportedOperation(Operation):
             if op is not None:
                 self._define(op, self._bind(op))
                 # TensorFlow counts some ops as stateless that have effects here, such as ReadFile.
-                if op in _STATEFUL_TWINS and any(body.stateful for body in bodies_of(self)):
+                if op in _STATEFUL_TWINS and any(body.stateful for body in self.bodies):
                     self._define(_STATEFUL_TWINS[op], self._bind(_STATEFUL_TWINS[op]))
                 return
             reason = None

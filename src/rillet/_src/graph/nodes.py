@@ -112,7 +112,8 @@ class Operation:
     @property
     def bodies(self) -> list[Any]:
         """The functions among its attributes."""
-        held = [item for value in self.attrs.values() for item in (value if isinstance(value, tuple) else [value])]
+        values = self.attrs.values() if self.definition.holds_objects else ()
+        held = [item for value in values for item in (value if isinstance(value, tuple) else [value])]
         return [item for item in held if hasattr(item, "captures")]
 
     @property

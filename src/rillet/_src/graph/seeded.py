@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rillet._src.core.context import using
+from rillet._src.core.scoped import setting
 from rillet._src.core.shapes import NotStaticError
 from rillet._src.graph.function import FuncGraph, Function
 from rillet._src.graph.nodes import Operation, SymbolicTensor
@@ -51,13 +52,12 @@ def _copy(graph: FuncGraph, node: Operation, inputs: list[SymbolicTensor], path:
 
     op, attrs = node.definition, node.attrs
     if _is_seeded(node):
-        count, token = len(graph.nodes), streams.current_node.set(path)
+        count = len(graph.nodes)
         try:
-            return [graph.own(tensor) for tensor in op.expand(inputs, attrs)]
+            with setting(streams.current_node, path):
+                return [graph.own(tensor) for tensor in op.expand(inputs, attrs)]
         except NotStaticError:  # It is written out when its ranks are known, and shares a stream with its like.
             del graph.nodes[count:]
-        finally:
-            streams.current_node.reset(token)
     elif _holds_seeded(node):
         attrs = op.bind(attrs.input_dtypes, {key: separate(value, key) for key, value in attrs.items()})
     return graph.add_node(op, inputs, attrs, [tensor.spec for tensor in node.outputs], node.name).outputs

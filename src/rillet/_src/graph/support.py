@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from rillet._src.core import limits
@@ -48,14 +48,6 @@ def _error(stand_ins: list[Unsupported]) -> OpError:
     return NotFoundError.of("\n".join([f"The graph needs ops that rillet does not have: {listed}.", *lines]))
 
 
-def bodies_of(node: Operation) -> Iterator[Function]:
-    """The functions that a node holds as attributes."""
-    if node.definition.holds_objects:
-        for name, (kind, _) in node.definition.signature.kinds.items():
-            if kind.endswith(("func", "func)")):
-                yield from [node.attrs[name]] if kind == "func" else node.attrs[name]
-
-
 def nested_nodes(nodes: Iterable[Operation]) -> list[Operation]:
     """These nodes, and those that the functions that they call need, at any depth."""
     found = list(nodes)
@@ -64,14 +56,14 @@ def nested_nodes(nodes: Iterable[Operation]) -> list[Operation]:
     def callees(function: Function) -> list[Function]:
         inner = function.unchecked_nodes
         found.extend(inner)
-        return called.setdefault(function, [body for node in inner for body in bodies_of(node)])
+        return called.setdefault(function, [body for node in inner for body in node.bodies])
 
     def refuse(function: Function) -> None:
         raise invalid(f"The function {function.name!r} calls itself, and recursion is not supported.")
 
     sizes: dict[Function, int] = {}
     with limits.bounded_depth("a function"):
-        for function in postorder([body for node in found for body in bodies_of(node)], callees, refuse):
+        for function in postorder([body for node in found for body in node.bodies], callees, refuse):
             sizes[function] = len(function.unchecked_nodes) + sum(sizes[body] for body in called[function])
             if sizes[function] > limits.MOST_NODES:
                 reason = f"has more than {limits.MOST_NODES:,} nodes, counting those of each call"

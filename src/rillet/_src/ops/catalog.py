@@ -4,24 +4,22 @@ import importlib
 import pkgutil
 
 from rillet._src import ops
-from rillet._src.core.op import REGISTRY, Op
+from rillet._src.core.op import OTHER_FAMILIES, REGISTRY, Op
 from rillet._src.core.sharing import importing
 
 # Most models need only these.
 _COMMON = ["basic", "calls", "variables", "activations", "convolution", "pooling", "normalization"]
-# Only files hold these ops, whose kernels need later packages. They are looked at last.
-_OF_FILES = ["autodiff.symbolic", "data.imported_datasets", "data.imported_iterators"]
 
 
 def _families() -> list[str]:
     names = [module.name for module in pkgutil.iter_modules(ops.__path__)]
-    return [f"ops.{name}" for name in sorted(names, key=lambda name: name not in _COMMON)] + _OF_FILES
+    return [f"{ops.__name__}.{name}" for name in sorted(names, key=lambda name: name not in _COMMON)] + OTHER_FAMILIES
 
 
 def find(name: str) -> Op | None:
     with importing:  # An op is registered before it has its rules.
         for family in () if name in REGISTRY else _families():
-            importlib.import_module(f"rillet._src.{family}")
+            importlib.import_module(family)
             if name in REGISTRY:
                 break
     return REGISTRY.get(name)

@@ -13,7 +13,7 @@ from rillet._src.core import dtypes, nest
 from rillet._src.core.conversion import convert_to_tensor, holds_tensor
 from rillet._src.core.dtypes import DType
 from rillet._src.core.overloads import NotDenseError
-from rillet._src.core.shapes import TensorShape, get_shape
+from rillet._src.core.shapes import TensorShape
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.type_specs import CompositeTensor, TensorSpec, TypeSpec
 from rillet._src.ops import (
@@ -245,7 +245,7 @@ class RaggedTensor(CompositeTensor):
     def uniform_row_length(self) -> Tensor | None:
         return None if self._row_length is None else convert_to_tensor(self._row_length, self.row_splits.dtype)
 
-    get_shape = get_shape
+    get_shape = Tensor.get_shape
 
     def nrows(self, out_type: Any = None, name: str | None = None) -> Tensor:
         return shaping.size(self.row_splits, out_type or self.row_splits.dtype) - 1

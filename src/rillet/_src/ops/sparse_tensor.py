@@ -8,7 +8,7 @@ from rillet._src.core import dtypes
 from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import InvalidArgumentError
-from rillet._src.core.shapes import NotStaticError, TensorShape, get_shape
+from rillet._src.core.shapes import NotStaticError, TensorShape
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import Tensor
 from rillet._src.core.type_specs import CompositeTensor, TensorSpec, TypeSpec
@@ -63,7 +63,7 @@ class SparseTensor(CompositeTensor):
     def graph(self) -> Any:
         return self.values.graph  # type: ignore[attr-defined]
 
-    get_shape = get_shape
+    get_shape = Tensor.get_shape
 
     def set_shape(self, shape: Any) -> None:
         self._declared = self.shape.merge_with(shape)

@@ -21,7 +21,7 @@ from rillet._src.core.elementwise import READABLE
 from rillet._src.core.lifting import Trace, outermost
 from rillet._src.core.names import eager_prefix
 from rillet._src.core.op import Op
-from rillet._src.core.shapes import TensorShape, get_shape
+from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import Array, Spec
 from rillet._src.core.tensor import EagerTensor, Operand, Reference, Tensor, boxed
 from rillet._src.core.trackable import Trackable
@@ -251,7 +251,7 @@ class Variable(Operand, Trackable, metaclass=Creatable):
     def _shared_name(self) -> str:
         return self.name.removesuffix(":0")
 
-    get_shape = get_shape
+    get_shape = Tensor.get_shape
 
     def set_shape(self, shape: Any) -> None:
         self._shape = self._shape.merge_with(shape)

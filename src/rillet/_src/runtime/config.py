@@ -28,7 +28,7 @@ def get_intra_op_parallelism_threads() -> int:
 
 
 def set_inter_op_parallelism_threads(num_threads: int) -> None:
-    """Sets the most ops that may run side by side. They run one at a time, which meets any limit."""
+    """Is only noted. The ops on one device run one at a time, and several logical CPUs may run side by side."""
     settings.inter_op_threads = _thread_count(num_threads)
 
 

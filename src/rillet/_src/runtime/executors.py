@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rillet._src.core import cancellation
+from rillet._src.core.scoped import setting
 from rillet._src.runtime import workers
 from rillet._src.runtime.placement import Scoped, configure, configured, placed, remote_executor
 
@@ -129,11 +130,8 @@ def get_synchronous_execution() -> bool:
 def async_scope() -> Iterator[None]:
     """Ops that are placed on workers return before they have run. Its end waits, unless that is by an exception."""
     executor = remote_executor.get() or Executor(asynchronous=True)
-    token = remote_executor.set(executor)
-    try:
+    with setting(remote_executor, executor):
         yield
-    finally:
-        remote_executor.reset(token)
     executor.wait()
     current_executor().wait()
 

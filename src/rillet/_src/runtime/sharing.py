@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -15,12 +12,7 @@ from rillet._src.backends.cpu import entry
 from rillet._src.core.errors import OpError
 from rillet._src.core.kernels import Runner
 from rillet._src.core.specs import Array
-
-
-@functools.cache
-def _helpers(process: int) -> ThreadPoolExecutor:
-    """A forked process has none of its parent's threads."""
-    return ThreadPoolExecutor(entry.MOST_THREADS, "rillet")
+from rillet._src.runtime import workers
 
 
 def by_rows(runner: Runner, divided: Sequence[bool], rows: int, most: int) -> Runner:
@@ -35,11 +27,11 @@ def by_rows(runner: Runner, divided: Sequence[bool], rows: int, most: int) -> Ru
             for start, stop in itertools.pairwise(rows * part // count for part in range(count + 1))
         ]
         try:
-            later = _helpers(os.getpid()).map(runner, others)
+            later = [workers.start(runner, part) for part in others]
         except RuntimeError:  # No thread can start, as when the interpreter exits.
             return runner(arrays)
         with contextlib.suppress(OpError):
-            return list(map(np.concatenate, zip(runner(first), *later)))
+            return list(map(np.concatenate, zip(runner(first), *(each.result() for each in later))))
         return runner(arrays)  # So that the error gives the place in the whole.
 
     return run

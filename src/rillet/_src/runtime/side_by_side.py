@@ -16,7 +16,7 @@ from rillet._src.backends.cpu import entry
 from rillet._src.core import dtypes, settings
 from rillet._src.core.kernels import run_checked
 from rillet._src.core.specs import Array
-from rillet._src.graph.function import Function
+from rillet._src.graph.function import Function, effects_in
 from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.ops.variables import READERS
 from rillet._src.runtime.executable import Executable
@@ -48,9 +48,7 @@ def _work(node: Operation) -> int:
 
 def _effects(node: Operation) -> Iterator[Operation]:
     """The nodes in this one whose order can be noticed."""
-    if node.definition.stateful and node.type not in _UNORDERED and "seed2" not in node.attrs:
-        inner = [effect for body in node.bodies for each in body.nodes for effect in _effects(each)]
-        yield from inner if node.bodies else [node]
+    return (each for each in effects_in([node]) if each.type not in _UNORDERED and "seed2" not in each.attrs)
 
 
 def _resources(node: Operation) -> list[SymbolicTensor]:

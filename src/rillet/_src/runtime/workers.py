@@ -1,4 +1,4 @@
-"""The Python threads on which executors and the components of parallel devices run."""
+"""The Python threads on which executors, the components of parallel devices and shared kernels run."""
 
 from __future__ import annotations
 

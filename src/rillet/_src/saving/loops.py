@@ -11,7 +11,7 @@ from rillet._src.core.specs import Spec
 from rillet._src.graph.control_flow import branch_op, loop_op
 from rillet._src.graph.function import Function, plain_spec, trace
 from rillet._src.graph.nodes import Operation, SymbolicTensor
-from rillet._src.graph.support import bodies_of, nested_nodes
+from rillet._src.graph.support import nested_nodes
 from rillet._src.ops import basic, calls, catalog, variables
 
 LOOPS = (calls.stateful_while, calls.stateless_while)
@@ -113,7 +113,7 @@ def _on_values(node: Operation, inputs: list[Any]) -> Sequence[Any]:
         with using(runtime()):
             return trace(lambda *own: _spliced(body, own), _specs(body, inputs[-len(body.inputs) :]), body.name)
 
-    bodies = list(map(retraced, bodies_of(node)))
+    bodies = list(map(retraced, node.bodies))
     op, attrs = loop_op(*bodies) if node.definition in LOOPS else branch_op(bodies, inputs, "Case" in node.type)
     return execute(op, inputs, attrs)
 
@@ -124,7 +124,7 @@ def table_handles(function: Function) -> set[SymbolicTensor]:
         found = set[SymbolicTensor]()
         for node in reversed(function.unchecked_nodes):
             is_user = "Table" in node.type or (node.type == "Identity" and node.outputs[0] in found)
-            bodies = list(bodies_of(node)) if _passes_on(node) else []
+            bodies = node.bodies if _passes_on(node) else []
             for place, tensor in enumerate(node.inputs, -len(node.inputs)):
                 if tensor.dtype is dtypes.resource and (
                     is_user or any(f.inputs[place] in table_handles(f) for f in bodies)

@@ -146,8 +146,10 @@ class ByStructure(Restoration):
         reached, matched = list(places), self.matched | {place.number: place.value for place in reversed(places)}
         for place in reached:
             wanted = [edge for edge in self.nodes[place.number].children if edge.node_id not in matched]
-            node = views.as_node(place.value) if wanted else None
-            own = {**node._former_parts(), **views.children_of(node)} if wanted else {}
+            if not wanted:
+                continue
+            node = views.as_node(place.value)
+            own = {**node._former_parts(), **views.children_of(node)}
             for edge in wanted:
                 if edge.local_name in own and edge.node_id not in matched:
                     matched[edge.node_id] = child = source_of(own[edge.local_name])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gzip
 import json
-import logging
 import os
 import platform
 import threading
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple, Self
 from rillet._src import files
 from rillet._src.codecs import protos
 from rillet._src.core.errors import AlreadyExistsError, UnavailableError
+from rillet._src.core.logs import get_logger
 from rillet._src.ops import basic
 from rillet._src.runtime import concrete
 from rillet._src.runtime.function import forget_quick_calls
@@ -90,7 +90,7 @@ class Trace:
 def trace_on(graph: bool = True, profiler: bool = False, profiler_outdir: Any = None) -> None:
     """Starts to note the graphs of the `tf.function`s that are called, and perhaps starts the profiler."""
     if _State.is_tracing:
-        logging.getLogger("tensorflow").warning("`trace_on` does nothing, since tracing is on already.")
+        get_logger().warning("`trace_on` does nothing, since tracing is on already.")
         return
     if profiler and profiler_outdir is not None:
         start(profiler_outdir)
