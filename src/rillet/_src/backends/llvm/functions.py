@@ -77,7 +77,7 @@ def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
     return total
 
 
-def long_polynomial(x: Val, coefficients: Sequence[float]) -> Val:
+def _long_polynomial(x: Val, coefficients: Sequence[float]) -> Val:
     """The even and the odd terms apart, which halves the wait for each step."""
     return fma(x, polynomial(x * x, coefficients[1::2]), polynomial(x * x, coefficients[::2]))
 
@@ -237,7 +237,7 @@ def erf(x: Val) -> Val:
 
     def far() -> Val:
         a = _at_most(magnitude(x), 6.0)
-        return _with_sign(1.0 - _moderate_exp(-(a * a)) * long_polynomial(1.0 / (a + 2.0) - 0.25, _DOUBLE_ERFC), x)
+        return _with_sign(1.0 - _moderate_exp(-(a * a)) * _long_polynomial(1.0 / (a + 2.0) - 0.25, _DOUBLE_ERFC), x)
 
     return _unless(magnitude(x) >= 1.0, far, x * polynomial(x * x, _DOUBLE_ERF))
 

@@ -6,36 +6,35 @@ import math
 from collections.abc import Callable, Sequence
 
 from rillet._src.backends.llvm.builder import Val
-from rillet._src.backends.llvm.functions import exp, fma, log, long_polynomial, magnitude, polynomial
+from rillet._src.backends.llvm.functions import exp, fma, log, magnitude, polynomial
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 _STIRLING = [number / (2 * k * (2 * k - 1)) for k, number in enumerate(_BERNOULLI, 1)]
 _STIRLING_FROM = 9.5
 _TOLERANCE = 1e-12
-
-
-def _zeta_less_one(s: int, cut: int = 20) -> float:
-    """By Euler and Maclaurin's formula."""
-    corrections = [
-        number * math.perm(s + 2 * k - 2, 2 * k - 1) / math.factorial(2 * k) * cut ** (1 - s - 2 * k)
-        for k, number in enumerate(_BERNOULLI, 1)
-    ]
-    return math.fsum([*(n**-s for n in range(2, cut)), cut ** (1 - s) / (s - 1), cut**-s / 2, *corrections])
-
-
-# Taylor's series of lgamma(2 + t) / t.
-_NEAR_TWO = [0.42278433509846713939, *((-1) ** k * _zeta_less_one(k) / k for k in range(2, 27))]
+# A Chebyshev fit of lgamma(x) / ((x - 1) * (x - 2)) for x in [1, 3], in x - 2.
+_NEAR_ZEROS = (
+    0.42278433509846713, -0.10031730167435392, 0.03296500062115574, -0.012384192193371238,
+    0.004998641164703528, -0.002108130833958805, 0.0009153769220696921, -0.00040570739742046497,
+    0.00018255264185594036, -8.30951276372239e-05, 3.8168863787885225e-05, -1.766166422556033e-05,
+    8.222342452139818e-06, -3.847396648270243e-06, 1.8074775340912791e-06, -8.526588188526563e-07,
+    4.0551922127948146e-07, -1.9252286332850674e-07, 8.75360413423732e-08, -4.17254430301382e-08,
+    2.615457216445561e-08, -1.2569945435720683e-08, -6.830399052794191e-10, 3.613371593815743e-10,
+    4.885761922683655e-09, -2.372580625023415e-09, -1.3764318718154119e-09, 6.705737026247826e-10,
+    4.226016675377439e-10, -2.0542420991550905e-10,
+)  # fmt: skip
 
 
 def lgamma(x: Val) -> Val:
-    """For positive numbers. A small one is moved by whole steps to within a half of 2."""
-    whole, is_large = x.builder.intrinsic("rint", x), x >= _STIRLING_FROM
+    """For positive numbers. A small one is moved by whole steps to between 1 and 3."""
+    whole, is_large = x.builder.intrinsic("floor", x), x >= _STIRLING_FROM
     t = x - whole
-    steps = (whole < 1.0).select(x * (x + 1.0), (whole < 2.0).select(x, 1.0))
+    steps = (whole < 1.0).select(x, 1.0)
     for step in range(2, int(_STIRLING_FROM)):
         steps *= (whole > float(step)).select(t + float(step), 1.0)
     logarithm, inverse = log(is_large.select(x, steps)), 1.0 / x
-    small = fma(t, long_polynomial(t, _NEAR_TWO), (whole < 2.0).select(-logarithm, logarithm))
+    zeros, from_two = fma(t, t, (whole < 2.0).select(-t, t)), (whole < 2.0).select(t - 1.0, t)
+    small = fma(zeros, polynomial(from_two, _NEAR_ZEROS), (whole < 1.0).select(-logarithm, logarithm))
     rest = fma(inverse, polynomial(inverse * inverse, _STIRLING), (math.log(2 * math.pi) - 1) / 2)
     return (x > 1e-300).select(is_large.select(fma(x - 0.5, logarithm - 1.0, rest), small), math.nan)
 

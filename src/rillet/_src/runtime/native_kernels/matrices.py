@@ -131,11 +131,12 @@ def _substitute(
             at, line = item // groups * n + row, work[3 * row :][:3]
             factors, known = a[at * n :][:n], (0, row) if lower else (row + 1, n)
             assert 1e-25 < magnitude(factors[row]) < np.inf
-            _load(b[at * count :][first:count], line)
+            line[:] = lanes.zeros(cells)  # Small terms lose less when they are summed apart.
             _take_away(line, factors[known[0] : known[1]], work[3 * known[0] :], 3)
             for column in range(3):
-                line[column] /= factors[row]
-                lanes.write(x[at * count :][min(first + column * size, count) : count], line[column])
+                start = min(first + column * size, count)
+                line[column] = (line[column] + lanes.read(b[at * count :][start:count])) / factors[row]
+                lanes.write(x[at * count :][start:count], line[column])
 
 
 def solve_triangular(attrs: Attrs, a: Array, b: Array) -> list[Array]:
