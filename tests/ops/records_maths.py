@@ -160,7 +160,11 @@ ARITHMETIC = [
     Record("math.reciprocal_no_nan", [Call(extremes())]),
     Record("scalar_mul", [Call(2, floats(3)), Call(floats(), floats(3))], bad=[Call(floats(3), floats(3))]),
     Record("clip_by_value", [Call(floats(2, 3), -1, floats(3, low=0))], bad=[Call([1.0], [0.0, 0.5], 2.0)]),
-    Record("math.polyval", [Call([1.0, floats(3), 2.0], floats(2, 3)), Call([], ints(2))], bad=[Call(floats(2), 1.0)]),
+    Record(
+        "math.polyval",
+        [Call([1.0, floats(3), 2.0], floats(2, 3)), Call([], ints(2)), Call([floats()], floats(2))],
+        bad=[Call(floats(2), 1.0)],
+    ),
     Record("math.l2_normalize", [Call(floats(2, 3), 1), Call(WAVE), Call([0.0, 0.0]), Call(floats(2, 3), dim=0)]),
     Record(
         "clip_by_norm",

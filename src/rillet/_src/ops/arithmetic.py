@@ -504,4 +504,6 @@ def polyval(coeffs: Any, x: Any, name: str | None = None) -> Tensor:
     if not coeffs:
         return creation.zeros_like(x, name=name)
     terms = [convert_to_tensor(coefficient, dtype_hint=x.dtype) for coefficient in coeffs]
+    if len(terms) == 1:
+        return terms[0] + creation.zeros_like(x)
     return functools.reduce(lambda total, term: term + total * x, terms)

@@ -25,7 +25,7 @@ def _saving_shape(path: Spec, *rest: Any, **_: Any) -> None:
 
 def _items(names: Array, slices: Any, arrays: list[Array], dtypes: DTypes) -> list[Saved]:
     return [
-        Saved(name.decode(errors="surrogateescape"), array, dtype, *(file_io._parse_slice(part) if part else ()))
+        Saved(name.decode(errors="surrogateescape"), array, dtype, *(file_io.parse_slice(part) if part else ()))
         for name, part, array, dtype in zip(names, slices, arrays, dtypes)
     ]
 

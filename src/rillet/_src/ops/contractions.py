@@ -16,7 +16,7 @@ from rillet._src.core.errors import InvalidArgumentError, invalid
 from rillet._src.core.op import composite
 from rillet._src.core.specs import Shape, Size, Spec, broadcast, merge, normalize_axis, product
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import arithmetic, basic, joining, products, reductions, shaping
+from rillet._src.ops import arithmetic, basic, creation, gathering, joining, logic, products, reductions, shaping
 
 # One per axis: a letter or, for an axis under an ellipsis, its distance from the ellipsis's end.
 Labels: TypeAlias = tuple[str | int, ...]
@@ -196,6 +196,17 @@ def einsum(equation: str, *inputs: Any, optimize: str = "greedy", name: str | No
     return einsum_op(operands, equation=f"{','.join(terms)}->{output}", name=name)
 
 
+def _flattened(x: Tensor, summed: list[int]) -> tuple[Tensor, Tensor]:
+    """A tensor of unknown rank as a matrix whose columns are the `summed` axes, and the sizes of its other axes."""
+    shape, every = shaping.shape(x), creation.range(shaping.rank(x))
+    inner = convert_to_tensor(summed, dtypes.int32)
+    inner = logic.select(inner < 0, inner + shaping.rank(x), inner)
+    outer = gathering.boolean_mask(every, reductions.reduce_all(logic.not_equal(every[:, None], inner), 1))
+    sizes = [gathering.gather(shape, axes) for axes in (outer, inner)]
+    turned = shaping.transpose(x, joining.concat([outer, inner], 0))
+    return shaping.reshape(turned, [reductions.reduce_prod(part) for part in sizes]), sizes[0]
+
+
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
     """Sums products over `axes[0]` of `a` and `axes[1]` of `b`, or over the last `axes` of `a` and first of `b`."""
     a, b = arithmetic.operands(a, b)
@@ -211,7 +222,10 @@ def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
     chosen = [basic.static_value(side).ravel().tolist() for side in axes]
     if len(chosen) != 2 or len(chosen[0]) != len(chosen[1]):
         raise ValueError(f"tensordot: `axes` must be an integer or two lists of one length, but is {axes}.")
-    rank_a, rank_b = len(a.shape), len(b.shape)
+    rank_a, rank_b = a.shape.rank, b.shape.rank
+    if rank_a is None or rank_b is None:
+        (a, rows), (b, columns) = map(_flattened, (a, b), chosen)
+        return shaping.reshape(products.matmul(a, b, transpose_b=True), joining.concat([rows, columns], 0), name)
     of_a, of_b = list(string.ascii_letters[:rank_a]), list(string.ascii_letters[rank_a : rank_a + rank_b])
     for axis_a, axis_b in zip(*chosen):
         of_b[normalize_axis(axis_b, rank_b)] = of_a[normalize_axis(axis_a, rank_a)]

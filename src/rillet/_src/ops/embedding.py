@@ -65,7 +65,7 @@ def lookup(
     rows = _rows(shards[0], ids, name) if len(shards) == 1 else _sharded_rows(shards, ids, partition_strategy)
     if max_norm is None:
         return rows
-    return norms.clip_by_norm(rows, max_norm, list(range(len(ids.shape), len(rows.shape))))
+    return norms.clip_by_norm(rows, max_norm, creation.range(shaping.rank(ids), shaping.rank(rows)))
 
 
 def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: str | None = None) -> Any:

@@ -148,7 +148,7 @@ def _qr_shape(input: Spec, *, full_matrices: bool) -> tuple[Shape, Shape]:
 
 def _shorter_side(x: Tensor) -> Any:
     rows, columns = shaping.sizes(x)[-2:]
-    return -fourier.at_least(-rows, -columns)
+    return -shaping.at_least(-rows, -columns)
 
 
 @qr.gradient

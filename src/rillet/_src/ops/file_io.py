@@ -71,7 +71,7 @@ def sharded_filespec(basename: Array, num_shards: Array) -> Array:
     return boxed(b"%s-?????-of-%05d" % (basename[()], num_shards))
 
 
-def _parse_slice(text: bytes) -> tuple[tuple[int, ...], Extents]:
+def parse_slice(text: bytes) -> tuple[tuple[int, ...], Extents]:
     """Reads `4 6 0,2:-`: the whole shape, then a start and a length, or `-` for everything, along each axis."""
     try:
         *sizes, ranges = text.split()
@@ -84,7 +84,7 @@ def _parse_slice(text: bytes) -> tuple[tuple[int, ...], Extents]:
 def _restored(reader: CheckpointReader, key: bytes, shape_and_slice: bytes, dtype: DType) -> Array:
     name = key.decode(errors="surrogateescape")
     entry = reader.entry(name)
-    shape, extents = _parse_slice(shape_and_slice) if shape_and_slice else (entry.shape, None)
+    shape, extents = parse_slice(shape_and_slice) if shape_and_slice else (entry.shape, None)
     if shape != entry.shape:
         raise invalid(f"{name} is expected to have shape {list(shape)}, but was saved as {list(entry.shape)}.")
     array, saved = reader.read(name, extents)

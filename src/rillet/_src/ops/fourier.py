@@ -15,7 +15,7 @@ from rillet._src.core.errors import invalid
 from rillet._src.core.op import Op, composite, kernel
 from rillet._src.core.specs import UNKNOWN, Array, Shape, Size, Spec, normalize_axis, smaller
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import arithmetic, basic, casting, creation, joining, logic, reductions, shaping, slicing
+from rillet._src.ops import basic, casting, creation, joining, logic, reductions, shaping, slicing
 
 _REALS = (dtypes.float32, dtypes.float64)
 _TYPES: dict[str, Any] = {"Treal": _REALS, "Tcomplex": dtypes.COMPLEX}
@@ -73,15 +73,10 @@ def _transformed_shape(kind: str, input: Spec, fft_length: Spec | None, axes: Se
 
 def fitted(x: Tensor, axis: int, size: Any) -> Tensor:
     """`x` cut, or padded with zeros, to this size along an axis."""
-    missing = at_least(size - shaping.size_along(x, axis), 0)
+    missing = shaping.at_least(size - shaping.size_along(x, axis), 0)
     if isinstance(missing, Tensor) or missing:
         x = joining.pad_along(x, axis, 0, missing)
     return slicing.narrow(x, axis, 0, size)
-
-
-def at_least(size: Any, bound: int) -> Any:
-    """`max` for a size that is an int or a tensor."""
-    return arithmetic.maximum(size, bound) if isinstance(size, Tensor) else max(size, bound)
 
 
 def _bin_counts(length: Tensor, axis: int, like: Tensor) -> Tensor:
@@ -214,12 +209,12 @@ for _kind, _op in ("fft", fft_nd), ("ifft", ifft_nd), ("rfft", rfft_nd), ("irfft
 def _lengths_and_padding(kind: str, sizes: list[Any], fft_length: Any) -> tuple[list[Any], list[Any]]:
     """The length of the transform along axes of these sizes, and how much longer each must first become."""
     if fft_length is None:
-        return [*sizes[:-1], at_least(2 * sizes[-1] - 2, 0) if kind == "irfft" else sizes[-1]], [0] * len(sizes)
+        return [*sizes[:-1], shaping.at_least(2 * sizes[-1] - 2, 0) if kind == "irfft" else sizes[-1]], [0] * len(sizes)
     fft_length = convert_to_tensor(fft_length, dtypes.int32)
     fft_length.shape.assert_is_compatible_with([len(sizes)])
     lengths = shaping.elements(shaping.reshape(fft_length, [len(sizes)]))
     needed = [*lengths[:-1], lengths[-1] // 2 + 1 if kind == "irfft" else lengths[-1]]
-    return lengths, [at_least(wanted - size, 0) for wanted, size in zip(needed, sizes)]
+    return lengths, [shaping.at_least(wanted - size, 0) for wanted, size in zip(needed, sizes)]
 
 
 def _padded_transform(kind: str, x: Any, fft_length: Any, axes: Any, rank: int, name: str | None) -> tuple[Tensor, Any]:

@@ -23,7 +23,6 @@ from rillet._src.ops import (
     shaping,
     slicing,
 )
-from rillet._src.ops.fourier import at_least
 from rillet._src.ops.image_resizing import to_float
 
 
@@ -176,7 +175,7 @@ def _known_as(images: Tensor, *extent: Any) -> Tensor:
 def resize_with_crop_or_pad(image: Any, target_height: Any, target_width: Any) -> Tensor:
     """Brings images to a size without scaling them, by cropping or padding evenly on both sides."""
     image, targets = as_images(image), (target_height, target_width)
-    excess = [at_least(size - target, 0) for size, target in zip(_extent(image), targets)]
+    excess = [shaping.at_least(size - target, 0) for size, target in zip(_extent(image), targets)]
     kept = [size - extra for size, extra in zip(_extent(image), excess)]
     cropped = crop_to_bounding_box(image, *(extra // 2 for extra in excess), *kept)
     top, left = ((target - size) // 2 for size, target in zip(kept, targets))

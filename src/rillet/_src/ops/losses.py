@@ -19,6 +19,7 @@ from rillet._src.ops import (
     casting,
     creation,
     gathering,
+    joining,
     logic,
     reductions,
     shaping,
@@ -115,9 +116,10 @@ def softmax_cross_entropy_with_logits(labels: Any, logits: Any, axis: int = -1, 
     logits = convert_to_tensor(logits)
     labels = casting.cast(convert_to_tensor(labels, dtype_hint=logits.dtype), logits.dtype)
     if axis != -1:
-        rank = len(logits.shape)
-        axis = normalize_axis(axis, rank)
-        order = [*range(axis), *range(axis + 1, rank), axis]
+        if logits.shape.rank is not None:
+            axis = normalize_axis(axis, logits.shape.rank)
+        axes = creation.range(shaping.rank(logits))
+        order = joining.concat([axes[:axis], axes[axis + 1 :], axes[axis : axis + 1]], 0)
         logits, labels = shaping.transpose(logits, order), shaping.transpose(labels, order)
     if logits.shape.rank == labels.shape.rank == 2:
         return softmax_cross_entropy_op(logits, labels, name=name)[0]

@@ -21,7 +21,6 @@ from rillet._src.ops import (
     casting,
     creation,
     factorizations,
-    fourier,
     joining,
     lapack,
     linear_systems,
@@ -119,7 +118,7 @@ def _rounding_level(a: Tensor) -> Tensor:
     """The share of the largest singular value below which another may be mere rounding."""
     if not a.dtype.is_floating:
         raise TypeError(f"The matrices must have a floating dtype, but have {a.dtype.name}.")
-    longer = fourier.at_least(shaping.size_along(a, -2), shaping.size_along(a, -1))
+    longer = shaping.at_least(shaping.size_along(a, -2), shaping.size_along(a, -1))
     return casting.cast(longer, a.dtype) * float(np.spacing(a.dtype.numpy.type(1)))
 
 

@@ -17,8 +17,8 @@ from rillet._src.core.errors import InvalidArgumentError
 from rillet._src.core.specs import broadcast
 from rillet._src.core.tensor import EagerTensor, Operand, SpecTensor, Tensor
 
-# Each operator's family, the op that computes its small eager calls, and the function that takes all others.
 _OFTEN = 3000  # After this many uses, an operator is worth loading native code for.
+# Each operator's family, the op that computes its small eager calls, and the function that takes all others.
 _BINARY = {
     "add": ("arithmetic", "add_op", "add"),
     "sub": ("arithmetic", "subtract", "subtract"),

@@ -15,10 +15,6 @@ from rillet._src.core.tensor import Tensor
 from rillet._src.ops import arithmetic, creation, gathering, joining, pooling_kernels, shaping, windows
 
 
-def _at_least_zero(size: Any) -> Any:
-    return max(size, 0) if isinstance(size, int) else arithmetic.maximum(size, 0)
-
-
 def gather_windows(x: Tensor, ksizes: Ints, strides: Ints, rates: Ints, padding: str) -> Tensor:
     """The windows of a channels-last tensor, shaped `[batch, *output, *window, channels]`. Padding is zero."""
     window = windows.spatial(ksizes, "NHWC", "ksizes", len(ksizes))
@@ -32,7 +28,7 @@ def gather_windows(x: Tensor, ksizes: Ints, strides: Ints, rates: Ints, padding:
         sizes, extent = shaping.sizes(x), (taps - 1) * rate + 1
         count = (sizes[axis] + stride - (1 if padding == "SAME" else extent)) // stride
         if padding == "SAME":
-            total = _at_least_zero((count - 1) * stride + extent - sizes[axis])
+            total = shaping.at_least((count - 1) * stride + extent - sizes[axis], 0)
             x = joining.pad(x, [[total // 2, total - total // 2] if a == axis else [0, 0] for a in range(len(sizes))])
         if taps == stride == extent:  # The windows tile the axis.
             x = x[(slice(None),) * axis + (slice(count * taps),)]

@@ -139,6 +139,11 @@ def size_along(x: Tensor, axis: int) -> Any:
     return slicing.getitem(shape(x), axis) if known is None else known
 
 
+def at_least(size: Any, bound: int) -> Any:
+    """`max` for a size that is an int or a tensor."""
+    return arithmetic.maximum(size, bound) if isinstance(size, Tensor) else max(size, bound)
+
+
 def elements(integers: Tensor) -> list[Any]:
     """The elements of a small tensor, flattened, in the form that `sizes` gives."""
     known = integers.spec.sizes()

@@ -27,7 +27,6 @@ from rillet._src.ops import (
     slicing,
     transcendental,
 )
-from rillet._src.ops.fourier import at_least
 
 
 def _size(value: Any, name: str, least: int = 1) -> Any:
@@ -57,9 +56,9 @@ def frame(
     samples = shaping.size_along(signal, axis)
     if pad_end:
         count = (samples + step - 1) // step
-        signal = fourier.pad_end(signal, axis, at_least((count - 1) * step + length - samples, 0), pad_value)
+        signal = fourier.pad_end(signal, axis, shaping.at_least((count - 1) * step + length - samples, 0), pad_value)
     else:
-        count = at_least((samples - length) // step + 1, 0)
+        count = shaping.at_least((samples - length) // step + 1, 0)
     positions = creation.positions(count, 0, 2) * step + creation.range(length)
     return gathering.gather(signal, positions, axis=axis, name=name)
 
@@ -282,7 +281,7 @@ def linear_to_mel_weight_matrix(
         return casting.cast(convert_to_tensor(x, dtype_hint=dtypes.float64), dtypes.float64)
 
     low, high = float(audio.to_mel(lower_edge_hertz)), float(audio.to_mel(upper_edge_hertz))
-    hertz = wide(creation.positions(bins, 0, 2)) * wide(sample_rate) / wide(2 * at_least(bins - 1, 1))
+    hertz = wide(creation.positions(bins, 0, 2)) * wide(sample_rate) / wide(2 * shaping.at_least(bins - 1, 1))
     position = (audio.to_mel(hertz, transcendental.log1p) - low) / (high - low) * wide(bands + 1)
     return casting.cast(arithmetic.maximum(1 - abs(position - wide(creation.range(1, bands + 1))), 0), dtype, name)
 
