@@ -23,7 +23,7 @@ HASHED = [
     noise([*range(70), 127, 128, 129, 192, 193] * 21, 1),
     noise([5, 9] * 200, 0),
 ]
-PATTERNS = [
+PATTERNS = [r"\p{Greek}+", "(a+)+b", r"([^a-z])", r"\s+", r"(\W+)", "[^\\x00-\\x{10ffff}]",
     r"\w+", r"[[:punct:]\s]", r"(?i)h.L+o", r"^a|c$", r"x*", r"\b", r"\B", r"[^\p{L}\d]+", r"\PL", r"(a)|(b)",
     r"\Q,\E.", r"[]a-c-]",
     r"(?s).+", r"(?m)$", r"(?U).+;", r"\x{e9}|\x00|\011", r"l{1,2}?", r"a{,", r"(?P<n>w)(?i:Ö)",

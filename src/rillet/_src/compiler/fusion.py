@@ -187,8 +187,9 @@ class Fusion:
             return False
         if isinstance(value, Computed):
             # Inlined under a slice, an index check would skip the elements that are cut off.
-            # In a scatter, it would keep that from writing to a variable in place.
-            must_stand_alone = value.fallible and (use.path is not None or use.group.is_scatter)
+            # In a scatter over anything but a constant, it would keep that from writing to a variable in place.
+            updates = use.group.is_scatter and getattr(use.group.writes[0].owner, "base", None) not in self._formulas
+            must_stand_alone = value.fallible and (use.path is not None or updates)
             return (not use.repeats or is_number(value.count, 1)) and not must_stand_alone
         return use.path is None and not use.group.is_scatter and use.group.reduction is None
 

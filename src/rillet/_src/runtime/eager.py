@@ -7,14 +7,14 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from rillet._src.core import settings
-from rillet._src.core.context import PLAIN, Body, Runtime, current
+from rillet._src.core.context import PLAIN, Body, Runtime
 from rillet._src.core.elementwise import LARGE
 from rillet._src.core.kernels import run_checked
 from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Array, Spec
 from rillet._src.core.tensor import EagerTensor, Tensor
-from rillet._src.runtime.large_ops import QUICKENED_COMPOSITES, can_compile, choose_runner, compiled
+from rillet._src.runtime.large_ops import QUICKENED_COMPOSITES, can_compile, choose_runner, compiled, expanded
 
 
 class EagerContext(Runtime):
@@ -29,12 +29,7 @@ class EagerContext(Runtime):
         for array in arrays:
             if array.size >= LARGE and can_compile(op, attrs):
                 return list(map(EagerTensor, compiled(op, attrs)(arrays), attrs.output_dtypes))
-        token = current.set(PLAIN)  # A tape records the composite, not its parts.
-        try:
-            outputs = op.expand(inputs, attrs)
-        finally:
-            current.reset(token)
-        return [EagerTensor(y.array, y.dtype) for y in outputs]  # type: ignore[attr-defined]
+        return list(map(EagerTensor, expanded(op, attrs, arrays), attrs.output_dtypes))
 
     def quickened(self, operator: str, method: Callable[..., Any]) -> Any:
         from rillet._src.backends.cpu.operators import native_method

@@ -34,7 +34,7 @@ _SAME_WHEN_COMPILED = frozenset(
     StatelessRandomUniformIntV2""".split()  # noqa: SIM905
 )
 # These may round differently when compiled, so they always are.
-_ALWAYS_COMPILED = frozenset(["_WeighLines", "LRN", "SparseSoftmaxCrossEntropyWithLogits"])
+_ALWAYS_COMPILED = frozenset(["AvgPool", "_WeighLines", "LRN", "SparseSoftmaxCrossEntropyWithLogits"])
 QUICKENED_COMPOSITES = _SAME_WHEN_COMPILED | _ALWAYS_COMPILED
 QUICKENED_COMPOSITES |= {
     "InTopKV2",

@@ -28,7 +28,8 @@ from rillet._src.ops.windows import Geometry
 def _windows(x: Value, geometry: Geometry, filler: Any) -> Value:
     """A view `[batch, *output, channels, *window]`."""
     axes = len(geometry.window)
-    shape = [geometry.batch, *geometry.output, geometry.channels, *geometry.window]
+    # As in a convolution, the channels are compiled in.
+    shape = [geometry.batch, *geometry.output, int(geometry.channels), *geometry.window]
 
     def reindex(index: Index) -> list[Integer]:
         return [index[0], *tap_positions(geometry, index[1 : axes + 1], index[-axes:]), index[axes + 1]]
