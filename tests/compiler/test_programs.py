@@ -209,3 +209,12 @@ def test_a_host_op_that_fails_does_not_overtake_a_write():
     with pytest.raises(tf.errors.InvalidArgumentError, match="two"):
         parse(tf.constant("two"))
     assert calls.numpy() == 2
+
+
+def test_a_long_loop_polls_in_the_calls_that_try_one_thread():
+    @tf.function(input_signature=[tf.TensorSpec([1 << 16]), tf.TensorSpec([], tf.int32)])
+    def count(x, steps):
+        return tf.while_loop(lambda i, _: i < steps, lambda i, y: (i + 1, y + 1), (0, x))[1]
+
+    for _ in range(12):
+        assert count(tf.zeros(1 << 16), 1500).numpy()[-1] == 1500

@@ -283,6 +283,7 @@ def _run_tuned(f: Function, target: Target) -> str:
     is_trial = (phase >= _TRIED.start) & (phase < _TRIED.stop)
     no_pool = f.stack("i64", _GENERATION)
     f.store(no_pool, f.vector([word == THREADS for word in range(_GENERATION)], "i64"))
+    f.store(f.word(no_pool, POLL), f.get(pool, POLL))
     clock = "llvm.readcyclecounter" if target.is_x86 else "llvm.readsteadycounter"
     start = f.call(clock, "i64")
     status = f.own(
