@@ -54,7 +54,7 @@ class Elementwise(Op):
         large: int = LARGE,
         **options: Any,
     ) -> None:
-        """An op of one input is compiled from `large` elements on."""
+        """An eager call is compiled from `large` elements on."""
         self.large = large
         super().__init__(name, signature, function, **{"shape": broadcast_shape, "widen": True, **options})
         self.__name__, self.__doc__ = name, None if isinstance(compute, np.ufunc) else compute.__doc__
@@ -97,8 +97,10 @@ def _quick_unary(
 
 
 def _quick_binary(
-    op: Op, compute: Callable[..., Any], results: dict[DType, DType], general: Callable[..., Any]
+    op: Elementwise, compute: Callable[..., Any], results: dict[DType, DType], general: Callable[..., Any]
 ) -> Callable[..., Any]:
+    large = op.large
+
     def call(x: Any, y: Any, name: str | None = None) -> Any:
         scope = _scope()
         if scope.direct:
@@ -119,7 +121,7 @@ def _quick_binary(
                     if type(x) is not EagerTensor and (a := _numbers[source][type(x)].get(x)) is None:
                         a = _number(x, source)
                     left, right = a.array, b.array
-                    if a.dtype is source and left.size < LARGE and right.size < LARGE:
+                    if a.dtype is source and left.size < large and right.size < large:
                         result = _new(EagerTensor)
                         dtype = result.dtype = results[source]
                         array = _quiet().run(compute, left, right)

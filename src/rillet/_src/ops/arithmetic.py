@@ -271,8 +271,8 @@ def _truncate_remainder(x: Array, y: Array) -> Array:
 
 floordiv = binary("FloorDiv", _floor_divide, REALS, differentiable=False)
 truncatediv = binary("TruncateDiv", _truncate_divide, REALS, differentiable=False)
-floormod = binary("FloorMod", _floor_remainder, REALS)
-truncatemod = binary("TruncateMod", _truncate_remainder, REALS)
+floormod = binary("FloorMod", _floor_remainder, REALS, large=1 << 13)
+truncatemod = binary("TruncateMod", _truncate_remainder, REALS, large=1 << 13)
 
 
 def _remainder_gradients(quotient: Elementwise, grad: Tensor, output: Tensor, x: Tensor, y: Tensor) -> Gradients:

@@ -31,7 +31,7 @@ from rillet._src.core.specs import ceil_div, larger, product, smaller
 
 _BLOCK_BYTES = 192 * 1024
 _BEYOND_PREFETCHING = 4096  # Bytes between threads' scratch, so that neither fetches what the other writes.
-_LOOKBACK = 64
+_LOOKBACK = 64  # Steps that are searched for the copy of a loop variable's first value.
 _TRIPS_THAT_COUNT = 16  # A tiny step waits on its own results, and half of its rows would take as long.
 
 
