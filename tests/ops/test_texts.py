@@ -2,8 +2,6 @@
 
 import sys
 
-import pytest
-
 import rillet
 
 
@@ -47,6 +45,6 @@ def test_sparse_and_ragged_tensors_pass_through_functions():
     assert [row.numpy().tolist() for row in ragged] == [row.tolist() for row in ragged.numpy()] == ragged.to_list()
 
 
-def test_unicode_scripts_in_patterns_are_refused():
-    with pytest.raises(rillet.errors.UnimplementedError, match="Greek"):
-        rillet.strings.regex_full_match("a", r"\p{Greek}")
+def test_patterns_know_scripts_and_survive_nested_repetition():
+    assert tf.strings.regex_replace("a漢字b", r"\p{Han}+", "_").numpy() == b"a_b"
+    assert not tf.strings.regex_full_match("a" * 500, "(a+)+b")
