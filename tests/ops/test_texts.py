@@ -46,5 +46,5 @@ def test_sparse_and_ragged_tensors_pass_through_functions():
 
 
 def test_patterns_know_scripts_and_survive_nested_repetition():
-    assert tf.strings.regex_replace("a漢字b", r"\p{Han}+", "_").numpy() == b"a_b"
-    assert not tf.strings.regex_full_match("a" * 500, "(a+)+b")
+    assert rillet.strings.regex_replace("a漢字b", r"\p{Han}+", "_").numpy() == b"a_b"
+    assert not rillet.strings.regex_full_match("a" * 500, "(a+)+b")
