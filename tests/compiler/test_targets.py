@@ -26,7 +26,7 @@ from rillet._src.runtime import stages
 
 @pytest.mark.skipif(not target.host().has("avx512vl"), reason="the other tests already use this processor's only width")
 def test_avx2():
-    names = "fusion", "contractions", "winograd", "functions"
+    names = "fusion", "contractions", "winograd", "loops", "functions"
     files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in names]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
     done = subprocess.run(

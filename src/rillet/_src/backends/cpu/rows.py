@@ -48,7 +48,7 @@ def row_stride(access: Access, rows: Integer) -> Integer:
     return coefficient(access.expr.detail, kernel.loops[0].index) * per_row(kernel, rows) if access.moves else 0
 
 
-def _reach(access: Access, rows: Integer) -> tuple[Integer, Integer] | None:
+def _reach(access: Access, rows: Integer, tiling: Tiling | None) -> tuple[Integer, Integer] | None:
     """The lowest and highest index in the first row."""
     if not access.moves:
         return None
@@ -66,17 +66,20 @@ def _reach(access: Access, rows: Integer) -> tuple[Integer, Integer] | None:
         step = coefficient(index, loop.index)
         if step is None or not (is_nonnegative(step) or is_nonnegative(-step)):
             return None
-        if is_nonnegative(step):
+        is_packed = tiling and tiling.packed and kernel.reduction and access.expr is kernel.reduction.operands[1]
+        if tiling and is_packed and loop == tiling.column_loop:  # This index only finds each panel's start.
+            high += step * ((loop.extent - 1) // tiling.columns * tiling.columns) + tiling.columns - 1
+        elif is_nonnegative(step):
             high += step * (loop.extent - 1)
         else:
             low += step * (loop.extent - 1)
     return low, high
 
 
-def _stays_in_row(accesses: Sequence[Access], rows: Integer) -> bool:
+def _stays_in_row(accesses: Sequence[Access], rows: Integer, tilings: dict[Kernel, Tiling]) -> bool:
     stride = row_stride(accesses[0], rows)
     for access in accesses:
-        reach = _reach(access, rows)
+        reach = _reach(access, rows, tilings.get(access.kernel))
         if reach is None or row_stride(access, rows) != stride:
             return False
         if not (is_nonnegative(expanded(reach[0])) and is_nonnegative(expanded(stride - 1 - reach[1]))):
@@ -144,7 +147,11 @@ class Run:
             new.setdefault(buffer, list(self.accesses.get(buffer, ()))).append(access)
         for accesses in new.values():
             is_shared = self.repeats or len({access.kernel for access in accesses}) > 1
-            if is_shared and any(access.is_write for access in accesses) and not _stays_in_row(accesses, rows):
+            if (
+                is_shared
+                and any(access.is_write for access in accesses)
+                and not _stays_in_row(accesses, rows, self.tilings)
+            ):
                 return False
         if self._weight_bytes([*self.kernels, *kernels], rows) > _WEIGHT_BYTES:
             return False
