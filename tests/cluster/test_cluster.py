@@ -28,8 +28,9 @@ def run(*arguments, folder=ROOT):
     return done.stdout
 
 
-def test_on_workers():
-    run("-m", "pytest", "-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider", "tests/cluster/on_workers.py")
+@pytest.mark.parametrize("name", ["on_workers", "training_on_workers"])
+def test_on_workers(name):
+    run("-m", "pytest", "-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider", f"tests/cluster/{name}.py")
 
 
 def test_batch_inference():
