@@ -160,11 +160,11 @@ def _partial_sums(start: Value, end: Value, regions: list[Region]) -> tuple[list
         with values.within(regions[1]):
             halves = partial_sums.in_parts(total, 2)
             carry = carries[total] = _Carry(halves, regions[1].path[-2], regions[1])
-            carry.feed(regions[1], partial_sums.added(carry.read(), halves))
+            carry.feed(regions[1], values.added(carry.read(), halves))
         carry.feed(None, _zeros_like(halves))
 
     def final() -> Value:
-        return partial_sums.added(start, form({x: partial_sums.sum_of_parts(c.read()) for x, c in carries.items()}))
+        return values.added(start, form({x: partial_sums.sum_of_parts(c.read()) for x, c in carries.items()}))
 
     return list(carries.values()), final
 

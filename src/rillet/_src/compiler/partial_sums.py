@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
 from rillet._src.compiler import values
 from rillet._src.compiler.kernels import Expr
@@ -28,10 +27,6 @@ def in_parts(total: Contracted | Reduced, parts: Integer) -> Value:
 
 def sum_of_parts(parts: Value) -> Value:
     return Reduced(values.transposed(parts, [*range(1, len(parts.shape)), 0]), 1, "AddV2")
-
-
-def added(a: Value, b: Value) -> Value:
-    return values.pointwise(a.shape, a.dtype, partial(values.apply, "AddV2"), a, b)
 
 
 def addends(value: Value) -> list[Value]:
@@ -62,6 +57,6 @@ def linear_form(value: Value, sums: list[Contracted | Reduced]) -> Callable[[dic
         inputs = [form(stand_ins) for form in forms]
         if isinstance(value, Assembled):
             return Assembled(value.shape, value.dtype, [p._replace(value=x) for p, x in zip(value.pieces, inputs)])
-        return value.of(*inputs) if isinstance(value, View) else added(*inputs)
+        return value.of(*inputs) if isinstance(value, View) else values.added(*inputs)
 
     return rebuilt if len(forms) == len(value.inputs) else None

@@ -261,6 +261,10 @@ def pointwise(
     return Computed(shape, dtype, spread, element, pointwise=True, fallible=fallible)
 
 
+def added(a: Value, b: Value) -> Value:
+    return pointwise(a.shape, a.dtype, lambda x, y: apply("AddV2", x, y), a, b)
+
+
 def converted(source: Value, dtype: DType) -> Value:
     return source if source.dtype is dtype else pointwise(source.shape, dtype, lambda x: convert(x, dtype), source)
 

@@ -34,6 +34,9 @@ class Target(NamedTuple):
     def vector_bits(self) -> int:
         return 512 if self.has("avx512vl") else 256 if self.has("avx2") else 128
 
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bits // (8 * dtype.size)
+
     @property
     def registers(self) -> int:
         return 16 if self.is_x86 and self.vector_bits < 512 else 32

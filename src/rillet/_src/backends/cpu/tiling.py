@@ -101,7 +101,7 @@ def choose(kernel: Kernel, target: Target, home: Region, is_free: bool) -> tuple
     assert kernel.reduction
     a, b = kernel.reduction.operands
     kernel.merge_loops()
-    lanes = target.vector_bits // (8 * a.dtype.size)
+    lanes = target.lanes(a.dtype)
     reuse = product([typical(loop.extent) for loop in kernel.loops if loop not in _used(kernel, b)])
     dot = _prefers_dot(kernel, lanes, is_free or reuse >= 4)
     column = kernel.loops[-1] if kernel.loops else None
@@ -131,7 +131,7 @@ def choose(kernel: Kernel, target: Target, home: Region, is_free: bool) -> tuple
 
 def along_columns(kernel: Kernel, target: Target, row: Loop | None, column: Loop | None, summed: list[Loop]) -> Tiling:
     assert kernel.reduction
-    lanes = target.vector_bits // (8 * kernel.reduction.operands[0].dtype.size)
+    lanes = target.lanes(kernel.reduction.operands[0].dtype)
     accumulators = target.registers * 3 // 4
     both_vary = all(stride(access, column) != 0 for access in kernel.reduction.operands)
     wanted = ceil_div(typical(column.extent), lanes) if column else 1
@@ -159,15 +159,16 @@ def _used(kernel: Kernel, access: Expr) -> list[Loop]:
     return [loop for loop in [*kernel.loops, *kernel.reduction.loops] if stride(access, loop) != 0]
 
 
+def position(loops: list[Loop]) -> Integer:
+    """Of these loops' point, in row-major order."""
+    return flatten(tuple(loop.index.poly for loop in loops), [loop.extent for loop in loops])
+
+
 def _pack(kernel: Kernel, tiling: Tiling, region: Region) -> list[Kernel]:
     """Copies the second operand into the order in which tiles read it."""
     assert kernel.reduction
     source, column, width = kernel.reduction.operands[1], tiling.column_loop, tiling.columns
     used = _used(kernel, source)
-
-    def position(loops: list[Loop]) -> Integer:
-        return flatten(tuple(loop.index.poly for loop in loops), [loop.extent for loop in loops])
-
     if tiling.dot or column is None:
         buffer = Buffer(source.dtype, product([loop.extent for loop in used]), region)
         kernel.reduction.operands[1] = load(buffer, position(used))

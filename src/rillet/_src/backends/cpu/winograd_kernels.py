@@ -15,6 +15,7 @@ from rillet._src.backends.cpu.loops import (
     vectors,
     work_of,
 )
+from rillet._src.backends.cpu.tiling import position
 from rillet._src.backends.cpu.toom_cook import along_each_axis
 from rillet._src.backends.cpu.winograd import Tiles
 from rillet._src.backends.cpu.winograd_tiling import (
@@ -27,7 +28,7 @@ from rillet._src.backends.cpu.winograd_tiling import (
 )
 from rillet._src.backends.llvm.builder import Val
 from rillet._src.compiler.kernels import Kernel, parts
-from rillet._src.compiler.symbols import Integer, extent, flatten, opaque
+from rillet._src.compiler.symbols import Integer, extent, opaque
 from rillet._src.core.cell import CACHE_LINE
 from rillet._src.core.specs import ceil_div, larger, product, smaller
 
@@ -85,7 +86,7 @@ class _Convolution(Tiles):
         limits = [real + axis.algorithm.taps - 1 for real, axis in zip(self._go_to(first + tile), self.axes)]
 
         def transform(_: list[Val]) -> list[Val]:
-            within = e.index(flatten(tuple(x.index.poly for x in loops), [x.extent for x in loops]), {}, by_lane=False)
+            within = e.index(position(loops), {}, by_lane=False)
             self.transform_data(limits, e.b.address(self.inputs, self.kind, tile * self.pitch + within), self.spans[0])
             return []
 

@@ -152,7 +152,7 @@ def _for_filter_gradient(kernel: Kernel, target: Target) -> Winograd | None:
 def choose(kernel: Kernel, target: Target, home: Region, is_free: bool) -> tuple[Winograd, list[Kernel]] | None:
     """The tiling and the kernels that transform the filter in `home`, which `is_free` if that is seldom run."""
     assert kernel.reduction
-    lanes = target.vector_bits // (8 * kernel.reduction.operands[0].dtype.size)
+    lanes = target.lanes(kernel.reduction.operands[0].dtype)
     choices = itertools.product(*([None, *options] for options in _candidates(kernel, is_free)))
     plans = [axes for choice in choices if (axes := tuple(filter(None, choice))) and _is_accurate(axes)]
     if not plans:

@@ -303,6 +303,5 @@ def _add_lists(out: Spec, x: Operand, y: Operand) -> DenseList:
         return second if first.stacked is None else first
     if not values.same_shape(first.stacked.shape, second.stacked.shape):
         raise UnsupportedError
-    left, right = values.widened(first.stacked), values.widened(second.stacked)
-    total = values.pointwise(left.shape, left.dtype, lambda a, b: apply("AddV2", a, b), left, right)
+    total = values.added(values.widened(first.stacked), values.widened(second.stacked))
     return first._replace(stacked=values.converted(total, first.dtype))
