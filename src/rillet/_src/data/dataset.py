@@ -53,6 +53,17 @@ def build(kind: type[Stream], spec: Any, inputs: Sequence[Dataset], *arguments: 
     return dataset
 
 
+def batches_of(arrays: Any, size: int, *options: Options) -> Dataset:
+    """Like `from_tensor_slices(arrays).batch(size)`, for dense arrays of one known length. It never visits a row."""
+    whole = structure.normalized(arrays)
+    tensors = Tensors(structure.tensors_of(whole))
+    rows = None if len(tensors[0]) % size else size
+    specs = [TensorSpec((rows, *tensor.shape.as_list()[1:]), tensor.dtype) for tensor in tensors]
+    dataset = build(sources.Batches, nest.fill(whole, iter(specs), False), [], tensors, size)
+    dataset._options = options
+    return dataset
+
+
 def _seeds(seed: Any) -> tuple[Any, Any]:
     """Two zeros stand for no seed."""
     if isinstance(seed, Tensor):

@@ -19,7 +19,7 @@ from rillet._src.data import state
 from rillet._src.data.blocks import Block, Element
 from rillet._src.data.calls import Call, Traced
 from rillet._src.data.recording import NoKeyError, Recording, key_of
-from rillet._src.data.repeats import first_element, fixed_plan
+from rillet._src.data.repeats import fixed_plan
 from rillet._src.data.stream import Plan, Stream
 from rillet._src.ops import resources, streams
 from rillet._src.ops.variants import OptionalValue
@@ -77,7 +77,7 @@ def make(kind: type[Stream], inputs: Sequence[Tensor], arguments: Sequence[Any])
 
 
 def _plan_now(kind: type[Stream], inputs: Sequence[Any], arguments: Sequence[Any]) -> Plan | None:
-    """The usual eager cases. Keras makes a dozen datasets for each `predict`, and an op would cost more than they."""
+    """The usual eager cases. Keras makes a dozen datasets for each `fit`, and an op would cost more than they."""
     plans: list[Any] = []
     values, is_fixed = [], kind.is_plain
     for tensor in inputs:
@@ -140,16 +140,14 @@ class Cursor:
             self._plan = plan
             self._stream = streams.run_with(self.random_streams, plan.open) if plan and not plan.is_plain else None
             self.elements: list[Element] = []  # The next is the last.
-            self.ahead, self._is_past_first = 1, False
+            self.ahead = 1
 
     @property
     def stream(self) -> Stream:
         if self._stream is None:
             if self._plan is None:
                 raise FailedPreconditionError.of("The iterator has no dataset yet. Run its initializer first.")
-            stream = self._plan.open()
-            stream.gather(int(self._is_past_first))
-            self._stream = stream
+            self._stream = self._plan.open()
         return self._stream
 
     def next(self) -> Element | None:
@@ -157,10 +155,6 @@ class Cursor:
             if not self.elements:
                 token, started = current.set(PLAIN), time.perf_counter()
                 try:
-                    is_new = self._stream is None and not self._is_past_first
-                    if is_new and self._plan and (element := first_element(self._plan)):
-                        self._is_past_first = True
-                        return element
                     block = streams.run_with(self.random_streams, self.stream.read, self.ahead)
                 finally:
                     current.reset(token)

@@ -1,4 +1,4 @@
-"""Makes it cheap to trace again a small function of elements, as Keras does thrice for each `predict`.
+"""Makes it cheap to trace again a small function of elements, as Keras does thrice for each `fit`.
 
 The Python function always runs, so whatever it reads is read anew. Only the work behind its ops is saved: while it
 calls the ops of an earlier trace, in that order and with those arguments, it gets that trace's tensors back.

@@ -5,13 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from rillet._src.core.errors import OpError
-from rillet._src.data.blocks import SMALL, Block, Element
-from rillet._src.data.buffering import Prefetch
-from rillet._src.data.calls import Call
-from rillet._src.data.mapping import Map
-from rillet._src.data.ordering import Repeat, Zip
-from rillet._src.data.sources import Single
+from rillet._src.data.blocks import SMALL, Block
 from rillet._src.data.stream import Plan, Stream
 
 _ELEMENTS_KEPT = 32
@@ -29,29 +23,6 @@ class _FixedPlan(Plan):
 def fixed_plan(kind: type[Stream], count: int, *parts: Any) -> Plan:
     """The parts are `count` inputs, then the arguments."""
     return _FixedPlan(kind, parts[:count], parts[count:])
-
-
-def first_element(plan: Plan) -> Element | None:
-    """The first element, if that only takes picking from arrays at hand. Opening the streams would cost more."""
-    kind = plan.kind
-    if type(plan) is _FixedPlan:
-        return [column[0] for column in plan.first.columns] if plan.first else None
-    if kind is Single:
-        return plan.arguments[0]
-    if not plan.cardinality or kind not in (Prefetch, Repeat, Zip, Map):
-        return None
-    call = plan.arguments[0] if kind is Map else None
-    if call and not (type(call) is Call and call.traced.is_shared and call.traced.is_interpreted):
-        return None
-    arrays: list[Any] = []
-    for each in plan.inputs:
-        if (element := first_element(each)) is None:
-            return None
-        arrays += element
-    try:
-        return call(arrays) if call else arrays
-    except OpError:  # The stream raises it, and knows how to go on.
-        return None
 
 
 class _Remembered(Stream):

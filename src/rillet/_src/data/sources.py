@@ -54,6 +54,25 @@ class Slices(Held):
         super().start(self.plan.shared["block"])
 
 
+class Batches(Stream):
+    """Runs of `size` rows of some arrays. The last may be shorter."""
+
+    is_plain = True
+    saved = ("position",)
+    position = 0
+
+    @staticmethod
+    def count(counts: list[int], *arguments: Any) -> int:
+        arrays, size = arguments
+        return -(-len(arrays[0]) // size)
+
+    def produce(self, wanted: int) -> Block | None:
+        arrays, size = self.plan.arguments
+        starts = range(self.position, len(arrays[0]), size)[: min(wanted, MOST)]
+        self.position += size * len(starts)
+        return Block([[x[start : start + size] for start in starts] for x in arrays], len(starts)) if starts else None
+
+
 class Range(Stream):
     is_plain = True
     saved = ("position",)

@@ -8,7 +8,7 @@ import importlib.abc
 import inspect
 import os
 import sys
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +19,7 @@ from rillet._src.version import TENSORFLOW_VERSION
 
 SITE = os.path.join(os.path.dirname(__file__), "site")
 _ORIGIN = os.path.join(SITE, "tensorflow.py")
+_KERAS_ARRAYS = "keras.src.trainers.data_adapters.array_data_adapter"
 _VERSIONS = {"": "__version__", "version": "VERSION", "compat.v1": "__version__", "compat.v1.version": "VERSION"}
 
 
@@ -77,10 +78,28 @@ class View(ModuleType):
         return sorted({*vars(self), *dir(_public(path)), *(_private(path) or ())})
 
 
+def _shortened(spec: ModuleSpec | None) -> ModuleSpec | None:
+    """The spec of Keras's adapter for arrays, which `keras_arrays` then wraps."""
+    if spec is None or type(spec.loader) is not SourceFileLoader:
+        return None
+
+    class Loader(SourceFileLoader):
+        def exec_module(self, module: ModuleType) -> None:
+            from rillet._src.dropin.keras_arrays import shorten
+
+            super().exec_module(module)
+            shorten(module)
+
+    spec.loader = Loader(spec.name, spec.loader.path)
+    return spec
+
+
 class Finder(importlib.abc.Loader):
     """Finds and makes the views."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name == _KERAS_ARRAYS:
+            return _shortened(PathFinder.find_spec(name, path))
         if name.partition(".")[0] != "tensorflow":
             return None
         if _exists(name):
