@@ -54,7 +54,8 @@ def saving(tf, folder):
     model(x)
     tf.train.Checkpoint(model=unbuilt).restore(tf.train.Checkpoint(model=model).save(f"{folder}/late"))
     tf.saved_model.save(model, f"{folder}/saved")
-    return unbuilt(x), tf.saved_model.load(f"{folder}/saved").signatures["serving_default"](x)
+    shape = tf.keras.utils.serialize_keras_object(x.shape)
+    return unbuilt(x), tf.saved_model.load(f"{folder}/saved").signatures["serving_default"](x), shape
 
 
 def operations(tf, folder):

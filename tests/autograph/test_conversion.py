@@ -3,6 +3,7 @@ import functools
 import importlib.util
 import linecache
 import traceback
+import types
 
 import numpy as np
 import pytest
@@ -266,6 +267,13 @@ def test_temporaries_may_differ_between_paths():
         return x
 
     agrees(function, 1.0, -1.0)
+
+
+def test_a_library_function_is_converted_only_if_it_is_traced_itself():
+    of_library = types.FunctionType(sign.__code__, {**sign.__globals__, "__name__": "keras.made_up"})
+    with pytest.raises(tf.errors.OperatorNotAllowedInGraphError):
+        tf.function(lambda x: of_library(x))(tf.constant(-2.0))
+    assert tf.function(of_library)(tf.constant(-2.0)) == sign(-2.0)
 
 
 def test_conversion_can_be_turned_off():

@@ -393,3 +393,10 @@ def test_mistakes_raise_tensorflows_errors(mistake, tensorflow):
             mistake(tf, tf.data.Dataset)
         kinds.append(caught.type.__name__)
     assert kinds[0] == kinds[1]
+
+
+def test_a_generator_yields_optionals_that_have_no_spec():
+    empty, spec = rillet.experimental.Optional.empty(None), (rillet.TensorSpec([]), rillet.OptionalSpec(None))
+    [(number, optional)] = rillet.data.Dataset.from_generator(lambda: [(1.0, empty)], output_signature=spec)
+    assert number == 1 and not optional.has_value()
+    assert not rillet.OptionalSpec(spec[0]).is_compatible_with(empty)

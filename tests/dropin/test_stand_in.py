@@ -1,11 +1,13 @@
 """Each case runs in a process of its own, since the stand-in lasts for the life of one."""
 
+import importlib
 import subprocess
 import sys
 
 import pytest
 
 import rillet
+from rillet._src.dropin import messages
 
 
 @pytest.fixture
@@ -78,6 +80,32 @@ for line in "tf.nn.nothing", "import tensorflow.nothing", "from tensorflow.pytho
         f"ModuleNotFoundError {text}.nothing`.",
         f"ModuleNotFoundError {text}.python.eager.nothing`.",
     ]
+
+
+def test_events_are_read_through_the_generated_modules(python):
+    source = """
+import glob, tensorflow as tf
+from tensorflow.core.framework import types_pb2
+from tensorflow.core.util.event_pb2 import Event
+from tensorflow.python.lib.io.tf_record import tf_record_iterator
+with tf.summary.create_file_writer("logs").as_default():
+    tf.summary.scalar("loss", 0.5, step=3)
+    tf.summary.flush()
+*_, event = map(Event.FromString, tf_record_iterator(*glob.glob("logs/*")))
+dtype = event.summary.value[0].tensor.dtype
+print(event.step, types_pb2.DataType.Name(dtype), dtype == types_pb2.DT_FLOAT, hasattr(types_pb2, "Event"))
+"""
+    assert python(source, "-m", "rillet", "exec", "program.py") == "3 DT_FLOAT True False\n"
+
+
+def test_each_message_is_in_the_module_where_tensorflow_has_it(tensorflow):
+    for path, names in messages.MODULES.items():
+        theirs = vars(importlib.import_module(f"tensorflow.{path}"))
+        for name, own in names.items():
+            if isinstance(own, int):
+                assert own == theirs[name]
+            else:
+                assert own.DESCRIPTOR.name == theirs[name].DESCRIPTOR.name
 
 
 def test_it_does_not_replace_a_tensorflow_that_is_in_use(tensorflow):

@@ -18,8 +18,7 @@ NOT_CONSTRUCTED = {"DType", "RaggedTensor", "Dataset", "Iterator", "NumpyIterato
 NOT_CONSTRUCTED |= COVERAGE["REFUSED"]
 # Parameters for what rillet does not have. Each comes last, so giving it is a TypeError that names it.
 ABSENT_PARAMETERS = {
-    "use_pybind11_proto", "flat_values_spec", "support_partition", "experimental_mesh", "experimental_variable_policy",
-    "experimental_load_function_aliases",
+    "use_pybind11_proto", "flat_values_spec", "support_partition", "experimental_mesh",
 }  # fmt: skip
 # TensorFlow's subclasses rename the one parameter of these, and rillet's keep their base class's name for it.
 RENAMED = {"tf.TensorArraySpec.is_compatible_with"}

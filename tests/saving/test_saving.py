@@ -71,6 +71,30 @@ def uses(library, model):
     return plain(library, [*results, model.composite(ragged, sparse, library.Variable(2.0))])
 
 
+def test_aliases_are_loaded_on_request(tmp_path):
+    model = Net()
+    model.bare = model.__call__.get_concrete_function(tf.TensorSpec([2, 3]))
+    model(ROWS, True)
+    aliases = {"whole": model.shifted, "part": model.bare}
+    tf.saved_model.save(model, tmp_path, options=tf.saved_model.SaveOptions(function_aliases=aliases))
+    assert not hasattr(tf.saved_model.load(tmp_path), "function_aliases")
+    options = tf.saved_model.LoadOptions(experimental_load_function_aliases=True)
+    loaded = tf.saved_model.load(tmp_path, options=options)
+    assert loaded.function_aliases["whole"] is loaded.shifted
+    [part] = loaded.function_aliases["part"]
+    np.testing.assert_allclose(part(ROWS).value, model(ROWS).value)
+    tf.saved_model.save(loaded, tmp_path)
+    with pytest.raises(ValueError, match="its own `function_aliases`"):
+        tf.saved_model.load(tmp_path, options=options)
+
+
+def test_traces_are_children_except_in_checkpoints():
+    double = tf.function(lambda x: 2 * x)
+    traces = [double.get_concrete_function(tf.TensorSpec([], dtype)) for dtype in (tf.float32, tf.int32)]
+    assert tf.train.TrackableView.children(double, "savedmodel") == {"trace_0": traces[0], "trace_1": traces[1]}
+    assert tf.train.TrackableView.children(double) == {}
+
+
 def test_functions_signatures_and_saving_again(tensorflow, tmp_path):
     model, first, second, third = Net(), *(str(tmp_path / name) for name in "abc")
     wanted = uses(tf, model)

@@ -27,7 +27,7 @@ from rillet._src.graph import control_flow, folds
 
 # Packages that never branch on tensors in Python. Others, such as libraries of models, are converted.
 _LIBRARIES = frozenset([
-    "rillet", "tensorflow", "keras", "tf_keras", "numpy", "scipy", "pandas", "matplotlib", "PIL", "h5py", "google",
+    "tensorflow", "keras", "tf_keras", "numpy", "scipy", "pandas", "matplotlib", "PIL", "h5py", "google",
     "absl", "attr", "six", "wrapt", "tree", "optree", "tqdm", "rich", "fsspec", "ml_dtypes", "pytest", "_pytest",
     "hypothesis", "IPython", "ipykernel", "debugpy", "typing_extensions",
 ])  # fmt: skip
@@ -41,12 +41,19 @@ HIGHER_ORDER: set[Any] = {
 }  # fmt: skip
 # By the id of a code object, since code from different files can be equal: its conversion, or why it has none.
 _converted: dict[int, CodeType | str] = {}
+_requested: weakref.WeakSet[FunctionType] = weakref.WeakSet()
+
+
+def request(function: Any) -> None:
+    """Has a function converted even if it is in one of the libraries, since it was given to `tf.function` itself."""
+    if type(function) is FunctionType and "__wrapped__" not in vars(function):
+        _requested.add(function)
 
 
 def _is_library(function: FunctionType) -> bool:
     package = str(function.__globals__.get("__name__")).partition(".")[0]
     is_standard = package in sys.stdlib_module_names and function.__code__.co_filename.startswith(_STANDARD_LIBRARY)
-    return is_standard or package in _LIBRARIES
+    return is_standard or package == "rillet" or (package in _LIBRARIES and function not in _requested)
 
 
 def _convert_code(function: FunctionType) -> CodeType | str:

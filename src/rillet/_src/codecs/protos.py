@@ -37,6 +37,15 @@ def _kind(name: str) -> Any:
         return kind
 
 
+def enum(name: str) -> Any:
+    """The enum of this name as generated code shows it, or `None` if there is none."""
+    from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+
+    with _building:
+        descriptor = _file().enum_types_by_name.get(name)
+    return descriptor and EnumTypeWrapper(descriptor)
+
+
 def allow_pickling(*names: str) -> None:
     """For messages that are reached only as fields. Asking for a class by its name does this too."""
     for name in names:

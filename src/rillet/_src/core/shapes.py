@@ -140,6 +140,7 @@ class TensorShape:
         return None if self.sizes is None else len(self.sizes)
 
     ndims = rank
+    _dims = property(lambda self: self.sizes)  # Keras reads it to save a shape.
 
     @property
     def dims(self) -> list[Dimension] | None:

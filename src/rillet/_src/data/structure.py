@@ -52,6 +52,8 @@ class HolderSpec(TypeSpec):
     def _pair_with(self, other: Any, join_shapes: Any) -> Any:
         if type(self) is not type(other):
             return None
+        if self.element_spec is None or other.element_spec is None:  # That of an optional which is always empty.
+            return self if self == other else None
         common = paired(self.element_spec, other.element_spec, lambda a, b: a._pair_with(b, join_shapes))
         return None if common is None else type(self)(common)
 

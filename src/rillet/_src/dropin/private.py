@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from rillet._src.codecs import records
 from rillet._src.core import context, monitoring, trackable
 from rillet._src.core.conversion import convert_to_tensor, is_tensor
 from rillet._src.core.lifting import init_scope
@@ -13,7 +14,7 @@ from rillet._src.core.type_specs import CompositeTensor
 from rillet._src.data.dataset import Dataset
 from rillet._src.distribute import strategy
 from rillet._src.distribute.inputs import DistributedDataset
-from rillet._src.dropin import adapters
+from rillet._src.dropin import adapters, messages
 from rillet._src.graph.function import FuncGraph
 from rillet._src.ops import basic, logic
 from rillet._src.ops.ragged_tensor import RaggedTensor
@@ -41,7 +42,8 @@ _MONITORING = _named(
     monitoring.StringGauge,
 )
 
-MODULES: dict[str, dict[str, Any]] = {
+MODULES: dict[str, Mapping[str, Any]] = {
+    **messages.MODULES,
     "__internal__": _named(CompositeTensor, EagerTensor, FuncGraph),
     "__internal__.distribute": {"strategy_supports_no_merge_call": strategy.supports_no_merge_call},
     "__internal__.distribute.interim": _named(strategy.maybe_merge_call),
@@ -68,6 +70,9 @@ MODULES: dict[str, dict[str, Any]] = {
     "python.framework.ops": _named(Tensor, EagerTensor, convert_to_tensor, init_scope),
     "python.framework.smart_cond": _named(adapters.smart_cond),
     "python.framework.tensor_util": {"is_tf_type": is_tensor, "constant_value": basic.get_static_value},
+    "python.lib.io.tf_record": _named(
+        records.TFRecordCompressionType, records.TFRecordOptions, records.TFRecordWriter, records.tf_record_iterator
+    ),
     "python.ops.linalg.sparse.sparse_csr_matrix_ops": {
         "sparse_tensor_to_csr_sparse_matrix": SparseTensor,
         "sparse_matrix_sparse_mat_mul": adapters.sparse_product,

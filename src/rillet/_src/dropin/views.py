@@ -8,6 +8,7 @@ import importlib.abc
 import inspect
 import os
 import sys
+from collections.abc import Mapping
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
@@ -41,7 +42,7 @@ def _public(path: str) -> ModuleType | None:
     return found if isinstance(found, ModuleType) else None
 
 
-def _private(path: str) -> dict[str, Any] | None:
+def _private(path: str) -> Mapping[str, Any] | None:
     from rillet._src.dropin.private import MODULES
 
     if path in MODULES or any(name.startswith(f"{path}.") for name in MODULES):

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rillet._src.autograph.conversion import call_converted
+from rillet._src.autograph.conversion import call_converted, request
 from rillet._src.core import monitoring, nest, replicas, settings
 from rillet._src.core.context import current, using
 from rillet._src.core.sharing import Lock
@@ -73,7 +73,19 @@ class _Trace(NamedTuple):
         return True
 
 
-class PolymorphicFunction(QuickCallable):
+class _HasTraces(QuickCallable):
+    """A function that chooses among concrete ones. Outside of checkpoints, those are its children."""
+
+    def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
+        raise NotImplementedError
+
+    def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        if getattr(save_type, "value", save_type) == "checkpoint":
+            return super()._trackable_children(save_type, **kwargs)
+        return {f"trace_{number}": each for number, each in enumerate(self._list_all_concrete_functions())}
+
+
+class PolymorphicFunction(_HasTraces):
     """What `function` returns."""
 
     def __init__(
@@ -91,6 +103,8 @@ class PolymorphicFunction(QuickCallable):
         functools.update_wrapper(self, python_function, updated=())
         self.python_function, self._reduce_retracing = python_function, reduce_retracing
         self._autograph = autograph
+        if autograph:
+            request(python_function)
         self.input_signature = None if input_signature is None else tuple(input_signature)
         try:
             self._signature = signature or inspect.signature(python_function)
@@ -283,7 +297,7 @@ def _method(unbound: PolymorphicFunction, instance: Any) -> PolymorphicFunction:
     return method
 
 
-class RestoredFunction(QuickCallable):
+class RestoredFunction(_HasTraces):
     """A function whose Python is gone, so that it can only choose among its traces."""
 
     def __init__(self, name: str, concrete_functions: Sequence[ConcreteFunction], signature: inspect.Signature) -> None:

@@ -46,9 +46,13 @@ _SAVERS = re.compile("_traced_(save|restore)_")
 _LONGEST_LIST = 1 << 20
 
 
-def load_objects(folder: ModelFolder, meta_graph: Any) -> Any:
+def load_objects(folder: ModelFolder, meta_graph: Any, with_aliases: bool = False) -> Any:
     """The root object, with its variables restored and its resources initialized."""
-    return _Loader(folder, meta_graph).load()
+    loader = _Loader(folder, meta_graph)
+    root = loader.load()
+    if with_aliases:
+        root.function_aliases = loader.aliases()
+    return root
 
 
 class _Loader:
@@ -99,6 +103,23 @@ class _Loader:
             if node.HasField("resource") and hasattr(self.objects[number], "_initialize") and self._can_set_up(number):
                 _only_trace(self.objects[number]._initialize).call_once()
         return self.objects[0]
+
+    def aliases(self) -> dict[str, Any]:
+        """For each alias, the function that has exactly its traces, or else a list of them."""
+        names: dict[str, set[str]] = {}
+        for name, alias in self.meta_graph.meta_info_def.function_aliases.items():
+            names.setdefault(alias, set()).add(name)
+        functions, traces = {}, {}
+        for node, made in zip(self.nodes, self.objects):
+            if node.HasField("function"):
+                functions[frozenset(node.function.concrete_functions)] = made
+                traces.update(zip(node.function.concrete_functions, made.concrete_functions))
+            elif node.HasField("bare_concrete_function"):
+                traces[node.bare_concrete_function.concrete_function_name] = made
+        return {
+            alias: functions.get(frozenset(own)) or [traces[name] for name in sorted(own & traces.keys())]
+            for alias, own in names.items()
+        }
 
     def _create(self, node: Any) -> Any:
         match node.WhichOneof("kind"):

@@ -11,11 +11,16 @@ from rillet._src.saving.model_files import ModelFolder, interpreting
 
 
 class LoadOptions(NamedTuple):
-    """Files are always read in this process, and a variable that the checkpoint lacks fails only where it is read."""
+    """Files are always read in this process, and a variable that the checkpoint lacks fails only where it is read.
+
+    With `experimental_load_function_aliases`, the loaded object has the dict `function_aliases` that it was saved with.
+    """
 
     allow_partial_checkpoint: bool = False
     experimental_io_device: str | None = None
     experimental_skip_checkpoint: bool = False
+    experimental_variable_policy: Any = None
+    experimental_load_function_aliases: bool = False
 
 
 @dataclass
@@ -56,15 +61,19 @@ def load(export_dir: Any, tags: Any = None, options: LoadOptions | None = None) 
 
     `tags` chooses among several MetaGraphs. A function is imported and compiled when it is first called.
     """
-    if options is not None and options.experimental_skip_checkpoint:
+    options = options or LoadOptions()
+    if options.experimental_skip_checkpoint:
         raise NotImplementedError("saved_model.load: `experimental_skip_checkpoint` is not supported.")
     folder = ModelFolder(export_dir)
     meta_graph = folder.meta_graph(tags)
+    nodes, with_aliases = meta_graph.object_graph_def.nodes, options.experimental_load_function_aliases
+    if with_aliases and nodes and any(child.local_name == "function_aliases" for child in nodes[0].children):
+        raise ValueError("Cannot load the aliases of functions: the model has its own `function_aliases`.")
     with using(runtime()), interpreting(folder.main):
-        if meta_graph.object_graph_def.nodes:
+        if nodes:
             from rillet._src.saving.object_graph import load_objects
 
-            model = load_objects(folder, meta_graph)
+            model = load_objects(folder, meta_graph, with_aliases)
         else:
             from rillet._src.saving.pruned_model import PrunedModel
 
