@@ -82,6 +82,16 @@ for line in "tf.nn.nothing", "import tensorflow.nothing", "from tensorflow.pytho
     ]
 
 
+def test_clients_see_and_end_determinism(python):
+    source = """
+import tensorflow as tf
+from tensorflow.python.framework import config
+tf.config.experimental.enable_op_determinism()
+print(config.is_op_determinism_enabled(), config.disable_op_determinism(), config.is_op_determinism_enabled())
+"""
+    assert python(source, "-m", "rillet", "exec", "program.py") == "True None False\n"
+
+
 def test_events_are_read_through_the_generated_modules(python):
     source = """
 import glob, tensorflow as tf

@@ -13,8 +13,7 @@ SAMPLE = (np.array([TRUE[0, 0], 9, 8]), floats(3, 2, low=0.1), floats(3, low=0.1
 
 
 def on_sparse(name):
-    def run(tf, table, where, ids, weights, **options):
-        shape = [5, 3]
+    def run(tf, table, where, ids, weights, shape=(5, 3), **options):
         weights = None if weights is None else tf.SparseTensor(where, weights, shape)
         return getattr(tf.nn, name)(table, tf.SparseTensor(where, ids, shape), weights, **options)
 
@@ -65,6 +64,7 @@ RECORDS = [
         [
             *(Call(TABLE, WHERE, UNSAFE, SIGNED, combiner=combiner) for combiner in COMBINERS),
             Call(SHARDS, WHERE, UNSAFE, None, default_id=3, max_norm=1.0),
+            Call(TABLE, WHERE, UNSAFE, None, np.array([5, 3]), default_id=0),  # A shape that is not a constant.
         ],
         run=on_sparse("safe_embedding_lookup_sparse"),
     ),

@@ -60,6 +60,10 @@ def test_like_tensorflow(tensorflow, program):
                 np.testing.assert_allclose(mine.numpy(), theirs.numpy(), rtol=1e-5, strict=True)
 
 
+def test_gathered_rows_have_no_known_length():
+    assert rillet.gather(rillet.RaggedTensor.from_tensor(rillet.eye(3)), [2, 0]).shape.as_list() == [2, None]
+
+
 def test_one_trace_takes_any_rows_and_is_differentiable():
     @rillet.function(input_signature=[rillet.RaggedTensorSpec([None, None])])
     def centered(x):

@@ -20,6 +20,7 @@ from rillet._src.ops import basic, logic
 from rillet._src.ops.ragged_tensor import RaggedTensor
 from rillet._src.ops.sparse_tensor import SparseTensor
 from rillet._src.ops.variable import Variable
+from rillet._src.runtime import config
 from rillet._src.runtime.concrete import ConcreteFunction
 from rillet._src.runtime.function import PolymorphicFunction
 
@@ -66,7 +67,9 @@ MODULES: dict[str, Mapping[str, Any]] = {
     | _named(context.executing_eagerly),
     "python.eager.monitoring": _MONITORING,
     "python.framework.composite_tensor": _named(CompositeTensor),
-    "python.framework.config": {"is_op_determinism_enabled": lambda: False},
+    "python.framework.config": _named(
+        config.disable_op_determinism, config.enable_op_determinism, config.is_op_determinism_enabled
+    ),
     "python.framework.ops": _named(Tensor, EagerTensor, convert_to_tensor, init_scope),
     "python.framework.smart_cond": _named(adapters.smart_cond),
     "python.framework.tensor_util": {"is_tf_type": is_tensor, "constant_value": basic.get_static_value},

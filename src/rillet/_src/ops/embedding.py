@@ -6,17 +6,18 @@ from typing import Any
 
 from rillet._src.core import dtypes, nest
 from rillet._src.core.conversion import convert_to_tensor, is_tensor
-from rillet._src.core.specs import product
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import (
     arithmetic,
     casting,
     creation,
     gathering,
+    joining,
     logic,
     norms,
     partitions,
     reductions,
+    scans,
     searching,
     segments,
     shaping,
@@ -129,25 +130,22 @@ def safe_lookup_sparse(
 ) -> Tensor:  # fmt: skip
     """`safe_embedding_lookup_sparse`, with a choice of how ids are spread over the shards."""
     ids, weights = _entries(sparse_ids, sparse_weights)
-    outer, valid = shaping.elements(ids.dense_shape)[:-1], ids.values >= 0
+    outer, valid = ids.dense_shape[:-1], ids.values >= 0
     if weights is not None and combiner != "sum":
         valid &= weights > 0
     kept = searching.where(valid)[:, 0]
-    indices = gathering.gather(ids.indices, kept)
-    bags = creation.zeros_like(kept)
-    for axis, size in enumerate(outer):
-        bags = bags * size + indices[:, axis]
+    strides = scans.cumprod(outer, exclusive=True, reverse=True)
+    bags = reductions.reduce_sum(gathering.gather(ids.indices, kept)[:, :-1] * strides, 1)
 
     def rows_at(ids: Any) -> Tensor:
         return lookup(embedding_weights, ids, partition_strategy, max_norm=max_norm)
 
-    weights, count = None if weights is None else gathering.gather(weights, kept), product(outer)
+    weights, count = None if weights is None else gathering.gather(weights, kept), reductions.reduce_prod(outer)
     result = _combined(rows_at(gathering.gather(ids.values, kept)), bags, weights, count, combiner or "mean")
     if default_id is not None:
         sizes = segments.unsorted_segment_sum(creation.ones_like(bags), bags, count)
         result = logic.select(_against(sizes > 0, result), result, rows_at(default_id))
-    shape = [casting.cast(size, dtypes.int32) for size in outer]
-    return shaping.reshape(result, [*shape, *shaping.sizes(result)[1:]], name=name)
+    return shaping.reshape(result, joining.concat([outer, shaping.shape(result, dtypes.int64)[1:]], 0), name=name)
 
 
 def safe_embedding_lookup_sparse(

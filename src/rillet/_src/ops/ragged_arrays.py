@@ -151,7 +151,11 @@ def gather(
         if isinstance(indices, RaggedTensor) or len(indices.shape) > 1:
             indices = as_ragged(indices)
             return indices.with_values(gathering.gather(params, indices.values))
-        return gather_rows(params, indices) if len(indices.shape) else params[indices]
+        if not len(indices.shape):
+            return params[indices]
+        found = gather_rows(params, indices)
+        # As in TensorFlow, the result's shape forgets which rows have one length.
+        return RaggedTensor.from_nested_row_splits(found.flat_values, found.nested_row_splits, validate=False)
     params = as_ragged(params)
     if not batch_dims:
         if axis > 1:

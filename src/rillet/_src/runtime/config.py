@@ -53,6 +53,14 @@ def enable_op_determinism() -> None:
     settings.determinism = True
 
 
+def disable_op_determinism() -> None:
+    settings.determinism = False
+
+
+def is_op_determinism_enabled() -> bool:
+    return settings.determinism
+
+
 def enable_tensor_float_32_execution(enabled: bool) -> None:
     """Allows a GPU to multiply float32 with fewer bits. A CPU never does."""
     settings.tensor_float_32 = bool(enabled)
