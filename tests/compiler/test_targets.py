@@ -132,3 +132,10 @@ def test_every_core_op_compiles_for_arm64(monkeypatch):
                 if record.name in LOWERINGS:
                     check_compiled(dataclasses.replace(record, calls=record.calls[:2]))
     assert len(kernels) > len(LOWERINGS)
+
+
+def test_threads_assemble_what_one_would():
+    modules = [f"define i64 @f{n}(i64 %x) {{\n%y = udiv i64 %x, {n}\nret i64 %y\n}}" for n in range(1, 40)]
+    assert target.assemble_all(modules, target.host(), 4) == [target.assemble(ir, target.host()) for ir in modules]
+    with pytest.raises(RuntimeError, match="undefined value"):
+        target.assemble_all([*modules, "define i64 @g() {\nret i64 %y\n}"], target.host(), 4)

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -28,35 +28,29 @@ SMALLEST_SYMBOL = 2
 _LIKELY_SYMBOL = 32
 
 
-class Atom:
-    """A factor: a `size`, a `loop` index, an index from `data`, or a `div`, `max` or `name` of polynomials."""
+class Atom(str):
+    """A factor: a `size`, a `loop` index, an index from `data`, or a `div`, `max` or `name` of polynomials.
 
-    __slots__ = ("args", "hint", "key", "kind", "loops", "lower", "upper")
+    It is its key as a string, so that comparing and hashing, which are most of what is done with it, call no Python.
+    """
 
-    def __init__(
-        self, kind: str, key: str, args: tuple[Any, ...], lower: int | None, upper: Integer, hint: Any
-    ) -> None:
+    __slots__ = ("args", "hint", "is_size", "key", "kind", "loops", "least", "most")
+
+    def __new__(cls, kind: str, key: str, *rest: Any) -> Self:
+        return super().__new__(cls, key)
+
+    def __init__(self, kind: str, key: str, args: tuple[Any, ...], least: int | None, most: Integer, hint: Any) -> None:
         self.kind, self.key, self.args = kind, key, args
-        self.lower, self.upper, self.hint = lower, upper, hint
+        self.least, self.most, self.hint = least, most, hint
+        self.is_size = hint is not None  # Whether it is fixed for a whole call.
         self.loops: frozenset[Atom] = frozenset([self] if kind == "loop" else ()).union(*map(loops_of, args))
-
-    @property
-    def is_size(self) -> bool:
-        """Whether it is fixed for a whole call."""
-        return self.hint is not None
 
     @property
     def poly(self) -> Poly:
         return Poly({(self,): 1})
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Atom) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __lt__(self, other: Atom) -> bool:
-        return self.key < other.key
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Atom, (self.kind, self.key, self.args, self.least, self.most, self.hint)
 
 
 class Poly:
@@ -79,12 +73,16 @@ class Poly:
     def __add__(self, other: Any) -> Integer:
         if not _is_integer(other):
             return NotImplemented
-        terms = dict(self.terms)
+        if type(other) is int and not other:
+            return self
+        terms = self.terms.copy()
         for monomial, factor in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return _collect(terms)
 
     def __mul__(self, other: Any) -> Integer:
+        if type(other) is int:
+            return self if other == 1 else other and Poly({key: factor * other for key, factor in self.terms.items()})
         if not _is_integer(other):
             return NotImplemented
         terms: dict[Monomial, int] = {}
@@ -164,12 +162,16 @@ class Poly:
         return self.text if hint is None else str(hint)
 
 
+_INTEGERS = int, Poly, np.integer
+
+
 def _is_integer(value: object) -> bool:
-    return isinstance(value, int | Poly | np.integer)
+    return isinstance(value, _INTEGERS)
 
 
 def _collect(terms: dict[Monomial, int]) -> Integer:
-    terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    if not all(terms.values()):
+        terms = {monomial: factor for monomial, factor in terms.items() if factor}
     return Poly(terms) if any(terms) else terms.get((), 0)
 
 
@@ -250,9 +252,9 @@ def data_index(expression: Any, extent: Integer) -> Poly:
     return Atom("data", f"d{id(expression)}", (expression,), 0, extent - 1, None).poly
 
 
-def _derived(kind: str, args: tuple[Integer, ...], lower: int | None, upper: Integer, hint: Any) -> Poly:
+def _derived(kind: str, args: tuple[Integer, ...], least: int | None, most: Integer, hint: Any) -> Poly:
     digest = hashlib.blake2b(" ".join([kind, *map(text_of, args)]).encode(), digest_size=10).hexdigest()
-    return Atom(kind, f"t{digest}", args, lower, upper, hint).poly
+    return Atom(kind, f"t{digest}", args, least, most, hint).poly
 
 
 def extent(size: Integer) -> Integer:
@@ -279,11 +281,11 @@ def _bound(value: Integer, highest: bool) -> Integer:
     for monomial, factor in terms_of(value).items():
         term: Integer = factor
         if not all(atom.is_size for atom in monomial) and any(
-            (atom.lower is None or atom.lower < 0) for atom in monomial
+            (atom.least is None or atom.least < 0) for atom in monomial
         ):
             return None
         for atom in monomial:
-            limit = atom.poly if atom.is_size else atom.upper if (factor > 0) == highest else atom.lower
+            limit = atom.poly if atom.is_size else atom.most if (factor > 0) == highest else atom.least
             if limit is None:
                 return None
             term = term * limit
@@ -297,9 +299,9 @@ def _lowest(value: Integer) -> int | None:
         return None
     total = 0
     for monomial, factor in terms_of(bound).items():
-        if monomial and (factor < 0 or any(atom.lower is None or atom.lower < 0 for atom in monomial)):
+        if monomial and (factor < 0 or any(atom.least is None or atom.least < 0 for atom in monomial)):
             return None
-        total += factor * math.prod(atom.lower or 0 for atom in monomial)
+        total += factor * math.prod(atom.least or 0 for atom in monomial)
     return total
 
 
@@ -362,11 +364,11 @@ def _floor_divide(value: Integer, divisor: Integer) -> Integer:
                 inner, inner_divisor = monomial[0].args
                 return quotient + (inner + (rest - monomial[0].poly) * inner_divisor) // (inner_divisor * divisor)
     lowest, hint = _lowest(rest), hint_of(rest)
-    lower = None if lowest is None or lowest < 0 else 0 if isinstance(divisor, Poly) else lowest // divisor
+    least = None if lowest is None or lowest < 0 else 0 if isinstance(divisor, Poly) else lowest // divisor
     highest = None if hint is not None else _bound(rest, highest=True)
-    upper = None if highest is None else _highest_quotient(highest, divisor)
+    most = None if highest is None else _highest_quotient(highest, divisor)
     hint = None if hint is None else hint // (hint_of(divisor) or 1)
-    return quotient + _derived("div", (rest, divisor), lower, upper, hint)
+    return quotient + _derived("div", (rest, divisor), least, most, hint)
 
 
 def _highest_quotient(highest: Integer, divisor: Integer) -> Integer:

@@ -64,7 +64,7 @@ def generate(program: Program, target: Target) -> Image:
         places.setdefault(buffer, Place(buffer.kind, (buffer.count, buffer.dtype) if is_prepared else buffer.key))
     numbers = {buffer: number for number, buffer in enumerate(places)}
     first, second = (table.finish([numbers[buffer] for buffer in table.slots]) for table in tables)
-    return Image(objects.files, list(places.values()), first, second, results)
+    return Image(objects.assembled(), list(places.values()), first, second, results)
 
 
 class _Table:
@@ -156,7 +156,7 @@ class _Table:
         return cost
 
     def _kernel(self, kernel: Kernel) -> Integer:
-        name, _, work, parameters = self.objects.code_for(kernel, self.tilings.get(kernel))
+        name, work, parameters = self.objects.code_for(kernel, self.tilings.get(kernel))
         self.kernels.append((len(self.words), name))
         self.words += [0, 0]
         # A loop that may turn out to be empty, and is not one of the work items', must empty them.

@@ -6,7 +6,9 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from llvmlite import binding as llvm
@@ -78,7 +80,8 @@ def _new_machine(target: Target) -> Any:
     )
 
 
-_machine = functools.cache(_new_machine)
+_idle_machines: dict[Target, list[Any]] = {}
+_MOST_ASSEMBLERS = 8  # Each holds some megabytes.
 _KEEPS_TOGETHER = sys.platform == "linux"
 # The loader reserves an object's memory in advance, but forgets its table of outside functions. It does count this,
 # which it then never loads.
@@ -88,17 +91,73 @@ _ROOM = """
 """
 
 
-def assemble(ir: str, target: Target, optimise: bool = False) -> bytes:
+@contextmanager
+def _machine(target: Target) -> Iterator[Any]:
+    """One that no other thread is using."""
+    idle = _idle_machines.setdefault(target, [])
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = _new_machine(target)
+    yield machine
+    idle.append(machine)
+
+
+def _emit_beside_others(machine: Any, module: Any) -> bytes:
+    """`emit_object` without llvmlite's lock, which LLVM does not need when a thread has its own context and machine."""
+    library = llvm.ffi.lib
+    emit = getattr(getattr(library, "LLVMPY_TargetMachineEmitToMemory", None), "_cfn", None)
+    if emit is None:
+        return machine.emit_object(module)
+    with llvm.ffi.OutputString() as error:
+        if not (buffer := emit(machine, module, 1, error)):
+            raise RuntimeError(str(error))
+    code = ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+    library.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
+
+
+def assemble(ir: str, target: Target, optimise: bool = False, emit: Any = llvm.TargetMachine.emit_object) -> bytes:
     """An object file. Kernels are already vector code, so they take no optimisation passes."""
-    with llvm.create_context() as context, llvm.parse_assembly(ir + _ROOM * _KEEPS_TOGETHER, context) as module:
+    with (
+        _machine(target) as machine,
+        llvm.create_context() as context,
+        llvm.parse_assembly(ir + _ROOM * _KEEPS_TOGETHER, context) as module,
+    ):
         module.triple = target.triple
         if optimise:
-            module.data_layout = str(_machine(target).target_data)
+            module.data_layout = str(machine.target_data)
             options = llvm.create_pipeline_tuning_options(2)
             options.loop_unrolling = options.loop_interleaving = False
-            with options, llvm.create_pass_builder(_machine(target), options) as passes:
+            with options, llvm.create_pass_builder(machine, options) as passes:
                 passes.getModulePassManager().run(module, passes)
-        return _machine(target).emit_object(module)
+        return emit(machine, module)
+
+
+def assemble_all(modules: Sequence[str], target: Target, threads: int) -> list[bytes]:
+    """`assemble`, on several threads. The caller must hold a lock that forks wait for."""
+    waiting = sorted(range(len(modules)), key=lambda number: len(modules[number]))
+    objects: dict[int, bytes] = {}
+
+    def work() -> None:
+        with suppress(IndexError, RuntimeError):  # The caller meets the error again below.
+            while True:
+                number = waiting.pop()
+                objects[number] = assemble(modules[number], target, emit=_emit_beside_others)
+
+    helpers = []
+    try:
+        with suppress(RuntimeError):  # No thread can start while Python exits.
+            for _ in range(min(threads, len(modules) // 2, _MOST_ASSEMBLERS) - 1):
+                helper = threading.Thread(target=work, name="rillet-llvm")
+                helper.start()
+                helpers.append(helper)
+        work()
+    finally:
+        waiting.clear()
+        for helper in helpers:
+            helper.join()
+    return [objects.get(number) or assemble(ir, target) for number, ir in enumerate(modules)]
 
 
 def provide(name: str, address: int | None = None) -> None:
