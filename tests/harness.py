@@ -10,6 +10,8 @@ import pytest
 import rillet
 
 TOLERANCES = {
+    "float8_e4m3fn": 0,
+    "float8_e5m2": 0,
     "float16": 4e-3,
     "bfloat16": 3e-2,
     "float32": 2e-5,

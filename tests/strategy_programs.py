@@ -70,6 +70,19 @@ def variables(tf, strategy, wrap):
 
 
 @program
+def updates_on_replicas(tf, strategy, wrap):
+    with strategy.scope():
+        total, source = tf.Variable(1.0), tf.Variable(2.0)
+
+    def step():
+        source.assign_add(1.0)
+        strategy.extended.update(total, lambda own, other: own.assign_add(other), args=(source,))
+
+    wrap(lambda: strategy.run(step))()
+    return parts(strategy, total), total.synchronization.name
+
+
+@program
 def inner_functions_use_each_copy(tf, strategy, wrap):
     with strategy.scope():
         v = tf.Variable(0.0)

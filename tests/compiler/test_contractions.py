@@ -55,7 +55,8 @@ def test_convolution(seed):
     depth, width = random.choice([1, 3, 4, 8, 20, 32, 70], 2)
     groups, padding = random.choice([1, 1, 1, 2, 17]) if depth < 5 else 1, ["SAME", "VALID"][random.integers(2)]
     x, w = floats(random.integers(1, 6), *sizes, depth * groups), floats(*window, depth, width * groups)
-    function = with_gradients(lambda x, w: tf.nn.convolution(x, w, strides, padding, dilations=dilations))
+    convolve = tf.nn.conv2d if axes == 2 else tf.nn.conv3d
+    function = with_gradients(lambda x, w: convolve(x, w, strides, padding, dilations=dilations))
     assert_agree(function, x, w, known=seed % 2)
 
 

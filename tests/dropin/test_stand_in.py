@@ -189,3 +189,19 @@ print(gc.get_stats()[1]["collections"] - before > 1, garbage())
     (tmp_path / "own.py").write_text(source)
     program = "import gc, sys, tensorflow; sys.path.append('site-packages'); import library, own; print(gc.callbacks)"
     assert python(program, "-m", "rillet", "exec", "program.py").splitlines() == ["False None", "True None", "[]"]
+
+
+def test_clients_name_specs_and_reset_the_devices(python):
+    source = """
+import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.framework import type_spec_registry as registry
+
+assert registry.lookup(registry.get_name(tf.RaggedTensorSpec)) is tf.RaggedTensorSpec
+own = registry.register("test.Own")(type("Own", (tf.TypeSpec,), {}))
+(cpu,) = tf.config.list_physical_devices()
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+context._reset_context()
+print(registry.get_name(own), registry.get_name(tf.TensorSpec), len(tf.config.list_logical_devices()))
+"""
+    assert python(source, "-m", "rillet", "exec", "program.py") == "test.Own tf.TensorSpec 1\n"

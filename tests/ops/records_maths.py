@@ -1,5 +1,6 @@
 import operator
 
+import ml_dtypes
 import numpy as np
 from harness import Call, Record, bools, extremes, floats, ints, strings
 
@@ -234,6 +235,8 @@ LOGIC = [
     ),
 ]
 
+FLOAT8 = [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
+NEAR_FLOAT8_LIMITS = array([0.3, -1.0625, 1.1875, 3e-3, 1e-5, 464, 465, 6e4, 7e4, -np.inf, np.nan])
 CASTS = [
     Record(
         "Cast",
@@ -254,7 +257,9 @@ CASTS = [
         ]
         + [Call(NOT_INTEGERS, DstT="int32"), Call(NOT_INTEGERS, DstT="int64"), Call(floats(9, low=-99), DstT="int8")]
         + [Call(WAVE, DstT="float32"), Call(floats(2), DstT="complex128"), Call(floats(), DstT="int32")]
-        + [Call(array([np.nan, 1.999, -1.999, 7e4]), DstT=target, Truncate=True) for target in HALVES],
+        + [Call(array([np.nan, 1.999, -1.999, 7e4]), DstT=target, Truncate=True) for target in HALVES]
+        + [Call(NEAR_FLOAT8_LIMITS, DstT=target, Truncate=cut) for target in FLOAT8 for cut in (False, True)]
+        + [Call(np.arange(256, dtype="uint8").view(source), DstT="float32") for source in FLOAT8],
         bad=[Call(strings(["1"]), DstT="float32")],
         gradient=False,  # Finite differences cannot see through rounding. The record of `cast` checks it.
     ),

@@ -18,6 +18,7 @@ GRU = [
 GATES = [floats(BATCH, CELLS, low=0.0, high=1.0, seed=seed) for seed in range(8)]
 LAYER_GATES = [floats(STEPS, BATCH, CELLS, low=0.0, high=1.0, seed=seed) for seed in range(9)]
 OPTIONS = [{}, {"use_peephole": True, "cell_clip": 0.5}]
+TIED = np.array([[[0, 3, 0, 1]], [[2, 0, 2, 0]]], "float32")  # The earlier of two equal paths comes first.
 LONGEST = np.array(STEPS)
 
 
@@ -91,6 +92,8 @@ RECORDS = [
             Call(DENSE, LOGITS, COUNTS, LENGTHS),
             Call(DENSE.astype("int64"), LOGITS.swapaxes(0, 1), COUNTS, LENGTHS, False, blank_index=-1),
             Call(DENSE * 3 % 6, LOGITS, COUNTS - 1, LENGTHS, blank_index=2),
+            Call(DENSE % 2, LOGITS, COUNTS, LENGTHS),  # Blanks among the labels.
+            Call(DENSE % 3, LOGITS, COUNTS, LENGTHS, blank_index=1),
         ],
     ),
     Record(
@@ -106,6 +109,7 @@ RECORDS = [
         "CTCBeamSearchDecoder",
         [
             Call(LOGITS, LENGTHS, beam_width=100, top_paths=3),
+            Call(TIED, np.array([2], "int32"), beam_width=4, top_paths=1),
             Call(LOGITS, SHORT, beam_width=1, top_paths=1, merge_repeated=False),
             *(
                 Call(

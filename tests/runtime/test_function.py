@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import inspect
 import pickle
 import threading
 import weakref
@@ -299,3 +300,24 @@ def test_what_sonnet_asks_of_functions(tensorflow):
         return round(float(result), 5), float(scale.weight), tf.Module("a").name_scope.name
 
     assert facts(tf) == facts(tensorflow)
+
+
+def test_the_signature_of_a_method_has_no_self():
+    class Scaler:
+        @tf.function
+        def scale(self, x, by=2):
+            return x * by
+
+    assert list(inspect.signature(Scaler().scale).parameters) == ["x", "by"]
+    assert list(inspect.signature(Scaler.scale).parameters) == ["self", "x", "by"]
+
+
+def test_a_traced_integer_that_is_known_is_an_int():
+    @tf.function(input_signature=[tf.TensorSpec([None, 3])], autograph=False)
+    def pick(x):
+        for unknown in tf.shape(x)[0], tf.constant(1.0), tf.constant([1]):
+            with pytest.raises(TypeError, match="Python int"):
+                int(unknown)
+        return [5, 6, 7][tf.rank(x)] * int(tf.shape(x)[1])
+
+    assert pick(tf.zeros([2, 3])) == 21

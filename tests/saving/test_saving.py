@@ -431,3 +431,18 @@ def test_slots_become_ordinary_variables(tensorflow, tmp_path):
     resumed = trained(1)
     resumed.restore(tmp_path)
     assert resumed.optimizer.get_slot(resumed.w, "momentum").numpy() == 3
+
+
+def test_a_default_signature_that_cannot_be_traced_is_passed_over(tmp_path):
+    class Model(tf.Module):
+        @property
+        def _default_save_signature(self):
+            return tf.function(lambda x: x, input_signature=[tf.TensorSpec([])] * 2)
+
+        @tf.function(input_signature=[tf.TensorSpec([])] * 2)
+        def add(self, x, y):
+            return x + y
+
+    tf.saved_model.save(Model(), tmp_path / "model")
+    signature = tf.saved_model.load(tmp_path / "model").signatures["serving_default"]
+    assert signature(x=tf.constant(1.0), y=tf.constant(2.0))["output_0"] == 3

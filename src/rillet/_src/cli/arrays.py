@@ -14,6 +14,7 @@ import numpy as np
 
 from rillet._src import files
 from rillet._src.cli.serving_json import Request
+from rillet._src.core import dtypes
 from rillet._src.core.specs import Array
 
 _SOURCE = re.compile(r"(?:(?P<name>[^=]+)=)?(?P<path>.+?)(?:\[(?P<key>[^\[\]]+)\])?", re.DOTALL)
@@ -63,8 +64,9 @@ def _arrays(data: bytes, path: str) -> dict[Any, Array]:
 
 
 def npy_bytes(array: Array) -> bytes:
-    """Strings become NumPy's `bytes` dtype and bfloat16 becomes float32, so that plain `np.load` reads the file."""
-    stored = {"O": bytes, "V": np.float32}.get(array.dtype.kind, array.dtype)
+    """Strings become NumPy's `bytes` dtype and the floats that it lacks float32, so that `np.load` reads the file."""
+    dtype = dtypes.of_numpy(array.dtype)
+    stored = np.float32 if dtype in dtypes.BEYOND_NUMPY else bytes if array.dtype.hasobject else array.dtype
     buffer = io.BytesIO()
     np.save(buffer, array.astype(stored, copy=False))
     return buffer.getvalue()

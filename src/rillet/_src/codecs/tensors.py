@@ -77,6 +77,8 @@ def from_bytes(data: Any, dtype: DType) -> Array:
 
 def listed_values(proto: Any, dtype: DType) -> Array:
     """The elements in the repeated field for `dtype`."""
+    if dtype in dtypes.FLOAT8:
+        return from_bytes(proto.float8_val, dtype)
     name, stored = _FIELDS.get(dtype, _SMALL_INTEGERS)
     field = getattr(proto, name)
     values = np.fromiter(field, stored, len(field))
@@ -144,6 +146,9 @@ def to_proto(array: Array, dtype: DType) -> Any:
 
 
 def _list_values(proto: Any, flat: Array, dtype: DType) -> None:
+    if dtype in dtypes.FLOAT8:
+        proto.float8_val = flat.tobytes()
+        return
     name, stored = _FIELDS.get(dtype, _SMALL_INTEGERS)
     if dtype in dtypes.HALVES or dtype.is_complex:
         flat = flat.view(stored if dtype.is_complex else np.uint16)

@@ -48,7 +48,7 @@ def to_dlpack(tf_tensor: Any) -> Any:
     if not tf_tensor.on_host:
         raise invalid(f"only a tensor in the host's memory can be shared, but it is on {tf_tensor.device}.")
     dtype = tf_tensor.dtype
-    if not (dtype.is_numeric or dtype.is_bool) or dtype.is_quantized:
+    if not (dtype.is_numeric or dtype.is_bool) or dtype.is_quantized or dtype in dtypes.FLOAT8:
         raise invalid(f"DLPack cannot hold a tensor of dtype {dtype.name}.")
     array = np.asarray(tf_tensor.array, order="C")
     capsule = _as_writable(array.view(np.uint16) if dtype is dtypes.bfloat16 else array).__dlpack__()

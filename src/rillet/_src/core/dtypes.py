@@ -34,10 +34,10 @@ class DType:
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         """How arrays hold this type. Strings, resources and variants are Python objects."""
-        if self._storage == "bfloat16":
+        if self.base_dtype in BEYOND_NUMPY:
             import ml_dtypes  # Slow to import, so only on demand.
 
-            return np.dtype(ml_dtypes.bfloat16)
+            return np.dtype(getattr(ml_dtypes, self._storage))
         return np.dtype(self._storage)
 
     @property
@@ -66,7 +66,7 @@ class DType:
         return self.base_dtype not in (resource, variant)
 
     def _range(self) -> Any:
-        if self._storage == "bfloat16":
+        if self.base_dtype in BEYOND_NUMPY:
             import ml_dtypes
 
             return ml_dtypes.finfo(self.numpy)
@@ -148,6 +148,8 @@ resource = _define("resource", 20, "O", "object")
 variant = _define("variant", 21, "O", "object")
 uint32 = _define("uint32", 22, "u")
 uint64 = _define("uint64", 23, "u")
+float8_e5m2 = _define("float8_e5m2", 24, "f")
+float8_e4m3fn = _define("float8_e4m3fn", 25, "f")
 
 _BY_KEY.update(half=float16, float=float32, double=float64)
 _BY_PYTHON_TYPE = {float: float32, int: int64, builtins.bool: bool_, complex: complex128, str: string, bytes: string}
@@ -155,6 +157,8 @@ _BY_NUMPY: dict[np.dtype[Any], DType] = {}
 
 HALVES = (float16, bfloat16)
 FLOATS = (*HALVES, float32, float64)
+FLOAT8 = (float8_e5m2, float8_e4m3fn)  # As in TensorFlow, no arithmetic takes these, so they are not among `FLOATS`.
+BEYOND_NUMPY = frozenset([bfloat16, *FLOAT8])
 COMPLEX = (complex64, complex128)
 INEXACT = FLOATS + COMPLEX
 SIGNED = (int8, int16, int32, int64)

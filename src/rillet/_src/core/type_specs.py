@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from rillet._src.core import dtypes
@@ -10,6 +10,8 @@ from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.specs import Spec, dims_of
 from rillet._src.core.tensor import Tensor
+
+NAMED_SPECS: dict[str, Any] = {}  # Classes of specs, by the names that files know them by.
 
 
 class TypeSpec:
@@ -53,6 +55,8 @@ class TypeSpec:
                 return mine._deserialize(join(mine._comparable(), theirs._comparable()))
             if isinstance(mine, tuple):
                 return tuple(join(a, b) for a, b in zip(mine, theirs, strict=True))
+            if isinstance(mine, Mapping) and mine.keys() == theirs.keys():
+                return type(theirs)({key: join(mine[key], theirs[key]) for key in mine})
             if mine != theirs:
                 raise ValueError
             return mine
@@ -196,6 +200,17 @@ def type_spec_from_value(value: Any) -> TypeSpec:
         return TensorSpec.from_tensor(convert_to_tensor(value))
     except (TypeError, ValueError) as error:
         raise TypeError(f"A {type(value).__name__} has no TypeSpec: {error}") from None
+
+
+def saved_name(cls: type) -> str | None:
+    """The name that files know a class of specs by, if it has one."""
+    return vars(cls).get("_saved_name")
+
+
+def name_spec(name: str, cls: Any) -> Any:
+    """Gives a class of specs its name in files. A later class takes the name over, as when a cell is run again."""
+    NAMED_SPECS[name], cls._saved_name = cls, name
+    return cls
 
 
 def _as_spec(spec_or_value: Any) -> TypeSpec:

@@ -15,7 +15,14 @@ from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.lifting import init_scope, inside_function
 from rillet._src.data.dataset import Dataset
 from rillet._src.distribute.inputs import DistributedDataset, Layout, share_of
-from rillet._src.distribute.strategy import Keywords, Strategy, StrategyExtended, get_strategy, in_force
+from rillet._src.distribute.strategy import (
+    Keywords,
+    Strategy,
+    StrategyExtended,
+    get_replica_context,
+    get_strategy,
+    in_force,
+)
 from rillet._src.distribute.turns import Turns
 from rillet._src.distribute.values import InputContext, PerReplica, ReduceOp, ValueContext, regroup, select
 from rillet._src.distribute.variables import DistributedVariable, MirroredVariable, SyncOnReadVariable
@@ -62,6 +69,8 @@ class MirroredExtended(StrategyExtended):
                 copies = self._copies(first, copy)
         for each, device in zip(copies, self.worker_devices):
             each._replica_device = device
+            if synchronization is VariableSynchronization.AUTO:
+                each.synchronization = VariableSynchronization.ON_WRITE
         kind = SyncOnReadVariable if synchronization is VariableSynchronization.ON_READ else MirroredVariable
         return kind(self.strategy, copies)
 
@@ -91,8 +100,13 @@ class MirroredExtended(StrategyExtended):
     def update(
         self, var: Any, fn: Callable[..., Any], args: Sequence[Any] = (), kwargs: Keywords = None, group: bool = True
     ) -> Any:
+        copies = dict(enumerate(var.values if isinstance(var, DistributedVariable) else [var]))
+        if (replica := get_replica_context()) is not None:  # Every replica calls this, and each copy changes once.
+            if not isinstance(var, DistributedVariable):
+                return replica.merge_call(lambda _, *given: self.update(var, fn, *given, group), [args, kwargs])
+            copies = {rank: copy for rank, copy in copies.items() if var._rank() in (rank, None)}
         results = []
-        for rank, copy in enumerate(var.values if isinstance(var, DistributedVariable) else [var]):
+        for rank, copy in copies.items():
             own_args, own_kwargs = select(rank, (args, kwargs or {}))
             with in_force(self.strategy, None, rank), scopes.device(self.worker_devices[rank]):
                 results.append(fn(copy, *own_args, **own_kwargs))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, settings
 from rillet._src.core.context import executing_eagerly
 from rillet._src.core.conversion import convert_to_tensor, is_tensor
 from rillet._src.core.errors import NotFoundError
@@ -127,6 +127,11 @@ class EagerContext:
 
     def clear_kernel_cache(self) -> None:
         """Eager kernels keep no state."""
+
+
+def reset_context() -> None:
+    """Test suites call this before and after they split the CPU into logical devices."""
+    settings.logical_cpus = 0
 
 
 def cudnn_rnn(*args: Any, **kwargs: Any) -> None:

@@ -14,7 +14,7 @@ from rillet._src.core.type_specs import CompositeTensor
 from rillet._src.data.dataset import Dataset
 from rillet._src.distribute import strategy
 from rillet._src.distribute.inputs import DistributedDataset
-from rillet._src.dropin import adapters, messages
+from rillet._src.dropin import adapters, messages, spec_names
 from rillet._src.graph.function import FuncGraph
 from rillet._src.ops import basic, logic
 from rillet._src.ops.ragged_tensor import RaggedTensor
@@ -61,6 +61,7 @@ MODULES: dict[str, Mapping[str, Any]] = {
     "experimental.numpy": _named(adapters.finfo, adapters.select),
     "python.eager.context": {
         "context": adapters.EagerContext,
+        "_reset_context": adapters.reset_context,
         "async_wait": _nothing_is_pending,
         "eager_mode": init_scope,
     }
@@ -76,6 +77,7 @@ MODULES: dict[str, Mapping[str, Any]] = {
     "python.lib.io.tf_record": _named(
         records.TFRecordCompressionType, records.TFRecordOptions, records.TFRecordWriter, records.tf_record_iterator
     ),
+    "python.framework.type_spec_registry": _named(spec_names.get_name, spec_names.lookup, spec_names.register),
     "python.ops.linalg.sparse.sparse_csr_matrix_ops": {
         "sparse_tensor_to_csr_sparse_matrix": SparseTensor,
         "sparse_matrix_sparse_mat_mul": adapters.sparse_product,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from types import MappingProxyType
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import InvalidArgumentError, OpError
 from rillet._src.core.op import Op
+from rillet._src.core.shapes import NotStaticError
 from rillet._src.core.signature import Attrs
 from rillet._src.core.specs import Spec, dims_of
 from rillet._src.core.tensor import SpecTensor
@@ -68,6 +70,13 @@ class SymbolicTensor(SpecTensor):
         if merged != self.shape:
             self.graph.note_edit()
             self._spec = Spec(self._spec.dtype, dims_of(merged), self._spec.contents)
+
+    def __index__(self) -> int:
+        """Clients call `int` on an integer for which `get_static_value` has an answer."""
+        if self.dtype.is_integer and self.shape.rank == 0:
+            with contextlib.suppress(NotStaticError):
+                return int(self.spec.constant())
+        raise self._no_value("a Python int")
 
     def consumers(self) -> list[Operation]:
         return [node for node in self.graph.nodes for tensor in node.inputs if tensor is self]

@@ -20,8 +20,8 @@ from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.ops import arithmetic, creation, logic
 
 _PARTS = (dtypes.float32, dtypes.float64)
-_CASTABLE = frozenset((*NUMBERS, *QUANTIZED, dtypes.bool_))
-_MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
+_CASTABLE = frozenset((*NUMBERS, *QUANTIZED, *dtypes.FLOAT8, dtypes.bool_))
+_MANTISSA_BITS = {"float8_e5m2": 2, "float8_e4m3fn": 3, "bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
 
 
 def _truncated(x: Array, bits: int) -> Array:
@@ -38,7 +38,7 @@ def _truncated(x: Array, bits: int) -> Array:
 def cast_op(x: Array, *, DstT: DType, Truncate: bool = False) -> Array:
     if x.dtype.kind == "c" and not DstT.is_complex:
         x = x.real
-    if Truncate and DstT in INEXACT:
+    if Truncate and (DstT.is_floating or DstT.is_complex):
         x = _truncated(x, _MANTISSA_BITS[DstT.real_dtype.name])
     return x.astype(DstT.numpy, copy=False)
 

@@ -12,7 +12,19 @@ from rillet._src.core.errors import FailedPreconditionError, invalid
 from rillet._src.core.op import kernel
 from rillet._src.core.specs import Array, Shape, Spec, merge
 from rillet._src.core.tensor import Tensor
-from rillet._src.ops import casting, creation, gathering, joining, logic, reductions, scans, searching, shaping
+from rillet._src.ops import (
+    activations,
+    casting,
+    creation,
+    gathering,
+    joining,
+    logic,
+    reductions,
+    scans,
+    searching,
+    shaping,
+    transcendental,
+)
 
 FLOATS = (dtypes.float32, dtypes.float64)
 
@@ -184,9 +196,21 @@ def ctc_loss(
     inputs, values = _time_major(logits, logits_time_major), casting.cast(values, dtypes.int32)
     blank = casting.cast(0 if blank_index is None else blank_index, dtypes.int32) % shaping.sizes(inputs)[2]
     inputs = joining.concat([inputs[:, :, :blank], inputs[:, :, blank + 1 :], inputs[:, :, blank : blank + 1]], 2)
-    values = logic.select(values < blank, values, values - 1)
-    loss, _ = ctc_loss_op(inputs, indices, values, steps, ignore_longer_outputs_than_inputs=not is_sparse, name=name)
-    return casting.cast(loss if is_sparse else logic.select(label_length > steps, np.inf, loss), logits.dtype)
+    if is_sparse:
+        loss, _ = ctc_loss_op(inputs, indices, logic.select(values < blank, values, values - 1), steps, name=name)
+        return casting.cast(loss, logits.dtype)
+    # Dense labels may hold a blank of 0, which is then a label that has the blank's probability. So their sequences
+    # get a copy of the blank as their first class, and what that takes from the softmax is given back.
+    spells_blank = reductions.reduce_any(_within(labels, label_length) & (labels == 0), 1) & (blank == 0)
+    copy = logic.select(spells_blank[:, None], inputs[:, :, -1:], -np.inf)
+    values = logic.select((values >= 0) & (values < blank), values + 1, values)
+    widened = joining.concat([copy, inputs], 2)
+    loss, _ = ctc_loss_op(widened, indices, values, steps, ignore_longer_outputs_than_inputs=True, name=name)
+    counted = spells_blank & (creation.range(shaping.sizes(inputs)[0])[:, None] < steps)
+    scores = logic.select(counted[:, :, None], inputs, 0)
+    taken = logic.select(counted, transcendental.log1p(activations.softmax(scores)[:, :, -1]), 0)
+    loss = logic.select(label_length > steps, np.inf, loss - reductions.reduce_sum(taken, 0))
+    return casting.cast(loss, logits.dtype)
 
 
 def _packed_left(values: Tensor, keep: Tensor, width: Any) -> Tensor:

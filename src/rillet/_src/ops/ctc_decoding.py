@@ -74,7 +74,7 @@ class _Beam:
         label[children] = np.logaddexp(label[children], grown[parents[children], last[children]])
         held = np.full(grown.shape, -1)
         held[parents[children], last[children]] = children
-        best = sorted(self._best(np.logaddexp(blank, label), grown, held), reverse=True)
+        best = sorted(self._best(np.logaddexp(blank, label), grown, held), key=lambda each: (-each[0], *each[1:]))
         self.total = np.array([score for score, _, _ in best], logs.dtype)
         sources, added = np.array([(slot, added) for _, slot, added in best], int).T
         self.blank = np.where(added < 0, blank[sources], -np.inf)

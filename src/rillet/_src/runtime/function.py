@@ -150,7 +150,7 @@ class PolymorphicFunction(_HasTraces):
                 raise ReferenceError(f"Cannot trace the method `{bound.__name__}` again: its object no longer exists.")
             return unbound(reference(), *args, **kwargs)
 
-        vars(bound)["_method_of"] = self, reference
+        vars(bound).update(_method_of=(self, reference), __signature__=signature)
         return methods.setdefault(
             key, PolymorphicFunction(bound, self.input_signature, self._reduce_retracing, signature, self._autograph)
         )

@@ -83,10 +83,20 @@ class Export:
         if given is None:
             functions = [child for child in children.values() if isinstance(child, QuickCallable)]
             functions = [self.root] if isinstance(self.root, QuickCallable) else functions
-            given = loaded or getattr(self.root, "_default_save_signature", None) or self._obvious(functions)
+            given = loaded or self._default_signature() or self._obvious(functions)
         if not isinstance(given, Mapping):
             given = {names.DEFAULT_SERVING_SIGNATURE_DEF_KEY: given}
         return Signatures(given)
+
+    def _default_signature(self) -> Any:
+        """Keras offers one, which does not fit its own parameters unless the model's `call` takes one input."""
+        offered: Any = getattr(self.root, "_default_save_signature", None)
+        if (specs := getattr(offered, "input_signature", None)) is not None:
+            try:
+                inspect.signature(offered).bind(*specs)
+            except TypeError:
+                return None
+        return offered
 
     @staticmethod
     def _obvious(functions: list[Any]) -> Any:

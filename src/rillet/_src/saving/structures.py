@@ -18,7 +18,8 @@ from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import UnimplementedError
 from rillet._src.core.shapes import TensorShape
 from rillet._src.core.tensor import EagerTensor, Tensor
-from rillet._src.core.type_specs import CompositeTensor, TensorSpec, TypeSpec
+from rillet._src.core.type_specs import CompositeTensor, TensorSpec, TypeSpec, saved_name
+from rillet._src.ops import extension_types
 
 # Each `TypeSpecClass`: the module in `ops` and the class there, and how many of the saved arguments that takes.
 _SPEC_CLASSES = {
@@ -71,6 +72,8 @@ def spec_class(kind: str) -> Any:
 
 def decode_spec(proto: Any) -> Any:
     """The `TypeSpec` in a `TypeSpecProto`."""
+    if proto.type_spec_class == proto.EXTENSION_TYPE_SPEC:
+        return extension_types.saved_spec(proto.type_spec_class_name, decode(proto.type_state))
     kind = next((kind for kind in _SPEC_CLASSES if getattr(proto, kind) == proto.type_spec_class), None)
     if kind is None:
         name = proto.type_spec_class_name or proto.type_spec_class
@@ -156,10 +159,14 @@ def _encode_container(proto: Any, value: Any) -> None:
 
 
 def _encode_spec(proto: Any, spec: TypeSpec) -> None:
-    kind = next((kind for kind, (_, name, _) in _SPEC_CLASSES.items() if name == type(spec).__name__), None)
-    if kind is None:
-        raise UnsavableError(f"a saved function cannot take or give a {spec.value_type.__name__}.")
-    proto.type_spec_class, proto.type_spec_class_name = kind, type(spec).__name__
+    name: str | None = type(spec).__name__
+    kind = next((kind for kind, (_, known, _) in _SPEC_CLASSES.items() if known == name), None)
+    if isinstance(spec, extension_types.ExtensionTypeSpec):
+        kind, name = "EXTENSION_TYPE_SPEC", saved_name(type(spec))
+    if kind is None or name is None:
+        hint = " without a `__name__` in its class's body" * (name is None)
+        raise UnsavableError(f"a saved function cannot take or give a {spec.value_type.__name__}{hint}.")
+    proto.type_spec_class, proto.type_spec_class_name = kind, name
     proto.num_flat_components = len(nest.flatten(spec, expand_composites=True))
     _encode(proto.type_state, tuple(spec._serialize()))
 

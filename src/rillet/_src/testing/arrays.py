@@ -199,4 +199,4 @@ def _encoded(array: Array) -> Array:
 
 def _widened(array: Array) -> Array:
     """Half precision has too little room for the tolerances."""
-    return array.astype(np.float32) if array.dtype.name in ("float16", "bfloat16") else array
+    return array.astype(np.float32) if array.dtype.name.startswith(("float8", "float16", "bfloat16")) else array

@@ -31,3 +31,4 @@ from rillet._api.basics import (
 )
 from rillet._src.core.dtypes import QUANTIZED as QUANTIZED_DTYPES
 from rillet._src.ops.casting import cast, complex, saturate_cast
+from rillet.dtypes import experimental

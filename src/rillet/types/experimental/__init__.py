@@ -4,3 +4,4 @@ from rillet._src.core.conversion import TensorLike
 from rillet._src.runtime.concrete import ConcreteFunction
 from rillet._src.runtime.function import PolymorphicFunction as GenericFunction
 from rillet._src.runtime.function import PolymorphicFunction as PolymorphicFunction
+from rillet.types.experimental import distributed
