@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 
+import h5py
 import keras_programs
 import numpy as np
 import pytest
@@ -36,4 +37,12 @@ def test_tensorflow_opens_an_export(runs, tensorflow):
 
 def test_checkpoints_have_the_same_keys(runs):
     mine, theirs = [rillet.train.list_variables(str(folder / "checkpoint")) for folder, _ in runs]
+    assert mine == theirs
+
+
+def test_weights_of_a_private_layer_have_the_same_names(runs):
+    mine, theirs = [], []
+    for (folder, _), names in zip(runs, [mine, theirs]):
+        with h5py.File(folder / "private.weights.h5") as file:
+            file.visit(names.append)
     assert mine == theirs

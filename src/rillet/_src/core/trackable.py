@@ -20,6 +20,10 @@ class Trackable:
     _is_function = False  # Functions belong in a SavedModel, but not in a checkpoint.
     _object_identifier = "_generic_user_object"
 
+    def __dir__(self) -> list[str]:
+        """Without our bookkeeping. Keras looks for layers in each attribute, and names their weights after it."""
+        return [name for name in super().__dir__() if not name.startswith("_self_")]
+
     def _track_trackable(self, trackable: Any, name: str, overwrite: bool = False) -> Any:
         if not isinstance(trackable, Trackable):
             raise TypeError(f"Only a Trackable can be tracked, but {name!r} is a {type(trackable).__name__}.")
