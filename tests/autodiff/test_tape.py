@@ -225,6 +225,24 @@ def test_unknown_ranks_and_axes_are_left_to_the_compiler():
         assert_close(got, wanted)
 
 
+def test_a_traced_custom_gradient_takes_a_wrapped_variable_as_an_argument():
+    weight = tf.Variable(2.0)
+
+    class Wrapper:
+        def __tf_tensor__(self, dtype=None, name=None):
+            return weight.value()
+
+    scaled = tf.custom_gradient(lambda x, by: (x * by, lambda grad: (grad, grad * 7)))
+
+    @tf.function
+    def slope():
+        with tf.GradientTape() as tape:
+            y = scaled(tf.constant(3.0), Wrapper())
+        return tape.gradient(y, weight)
+
+    assert slope() == 7
+
+
 def test_custom_gradient(slopes):
     @tf.custom_gradient
     def passing(x):

@@ -129,7 +129,10 @@ RECORDS = [
     ),
     Record("signal.vorbis_window", [Call(8), Call(5)], [Call(8, "int32")]),
     Record("signal.kaiser_window", [Call(8), Call(5, 3.0), Call(1)]),
-    Record("signal.kaiser_bessel_derived_window", [Call(8), Call(10, 3.0)]),
+    Record(
+        "signal.kaiser_bessel_derived_window",
+        [Call(8), Call(10, 3.0)],
+    ),
     Record(
         "signal.stft",
         [Call(WAVES, 10, 4), Call(WAVES, np.array(10, "int32"), 4), Call(WAVES, 10, 4, 9, None, pad_end=True)],

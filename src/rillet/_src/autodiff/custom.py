@@ -16,6 +16,7 @@ from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.op import composite
 from rillet._src.core.scoped import setting
 from rillet._src.core.tensor import EagerTensor, Tensor
+from rillet._src.core.type_specs import CompositeTensor
 from rillet._src.graph.function import as_outputs, fill_outputs, plain_spec, trace
 from rillet._src.ops import basic
 from rillet._src.ops.variable import Variable, watch_variables
@@ -43,6 +44,8 @@ class custom_gradient:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         scope, reads = current.get(), Recording(watch_variables=True)
+        if not scope.context.eager and any(map(_wraps_tensor, nest.flatten(args))):
+            args = nest.map_structure(lambda x: convert_to_tensor(x) if _wraps_tensor(x) else x, args)
         with using(scope.context, (reads, *scope.tapes)):
             returned, grad_fn = self._function(*args, **kwargs)
             result, outputs = as_outputs(returned)
@@ -68,6 +71,11 @@ class custom_gradient:
 
         mark = _mark_eagerly if scope.context.eager else mark_traced
         return fill_outputs(result, mark(outputs, inputs, gradients))
+
+
+def _wraps_tensor(value: Any) -> bool:
+    """Such as a Keras variable. As in TensorFlow, a trace reads it first, so that its gradient is an argument's."""
+    return hasattr(value, "__tf_tensor__") and not isinstance(value, Tensor | Variable | CompositeTensor)
 
 
 def _takes_variables(grad_fn: Callable[..., Any]) -> bool:

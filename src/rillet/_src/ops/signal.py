@@ -23,8 +23,10 @@ from rillet._src.ops import (
     joining,
     logic,
     reductions,
+    scans,
     shaping,
     slicing,
+    special,
     transcendental,
 )
 
@@ -117,18 +119,26 @@ def vorbis_window(window_length: Any, dtype: Any = dtypes.float32, name: str | N
 
 
 def kaiser_window(window_length: Any, beta: Any = 12.0, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
-    """A Bessel window. A larger `beta` makes it narrower. The length and `beta` must be known while tracing."""
-    values = np.kaiser(int(basic.static_value(_size(window_length, "window_length"))), float(basic.static_value(beta)))
-    return basic.constant(values, dtype)
+    """A Bessel window. A larger `beta` makes it narrower."""
+    length = _size(window_length, "window_length")
+    if isinstance(length, int) and isinstance(beta, int | float):  # A constant, which needs no SciPy.
+        return basic.constant(np.kaiser(length, beta), dtype)
+
+    def shape(position: Tensor, count: Tensor) -> Tensor:
+        peak, last = abs(casting.cast(beta, count.dtype)), arithmetic.maximum(count - 1, 1)
+        argument = peak * 2 * arithmetic.sqrt(position * (last - position)) / last
+        return transcendental.exp(argument - peak) * special.bessel_i0e(argument) / special.bessel_i0e(peak)
+
+    return _window(length, dtype, shape)
 
 
 def kaiser_bessel_derived_window(
     window_length: Any, beta: Any = 12.0, dtype: Any = dtypes.float32, name: str | None = None
 ) -> Tensor:
     """The root of a Kaiser window's running sum, and its mirror image."""
-    sums = basic.static_value(kaiser_window(_size(window_length, "window_length") // 2 + 1, beta, "float64")).cumsum()
-    half = np.sqrt(sums[:-1] / sums[-1])
-    return basic.constant(np.concatenate([half, half[::-1]]), dtype)
+    sums = scans.cumsum(kaiser_window(_size(window_length, "window_length") // 2 + 1, beta, "float64"))
+    half = arithmetic.sqrt(sums[:-1] / sums[-1])
+    return casting.cast(joining.concat([half, half[::-1]], 0), dtype)
 
 
 def _transform_length(frame_length: Any, fft_length: Any) -> Any:
