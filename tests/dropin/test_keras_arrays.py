@@ -49,6 +49,7 @@ def compare_with_keras():
     x, y = np.arange(12.0).reshape(6, 2), np.arange(6) % 2
     for size in (None, 1, 3, 4, 6, np.int64(2)):
         compare(True, x, size=size)
+        compare(True, {"b": x.astype(np.float32), "a": [y, y > 0]}, size=size)
         compare(
             True, [x.T.copy().T, {"b": y > 0, "a": tf.constant(x)}], y.astype(str).astype(object), x[:, 0], size=size
         )

@@ -57,8 +57,8 @@ def batches_of(arrays: Any, size: int, *options: Options) -> Dataset:
     """Like `from_tensor_slices(arrays).batch(size)`, for dense arrays of one known length. It never visits a row."""
     whole = structure.normalized(arrays)
     tensors = Tensors(structure.tensors_of(whole))
-    rows = None if len(tensors[0]) % size else size
-    specs = [TensorSpec((rows, *tensor.shape.as_list()[1:]), tensor.dtype) for tensor in tensors]
+    shapes = [tensor.shape.as_list() for tensor in tensors]
+    specs = [TensorSpec([None if rows % size else size, *rest], x.dtype) for x, (rows, *rest) in zip(tensors, shapes)]
     dataset = build(sources.Batches, nest.fill(whole, iter(specs), False), [], tensors, size)
     dataset._options = options
     return dataset

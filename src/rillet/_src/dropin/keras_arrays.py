@@ -8,7 +8,7 @@ stand-in wraps.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import sys
 from types import ModuleType
 from typing import Any
 
@@ -32,24 +32,28 @@ def _is_in_order(adapter: Any) -> bool:
     return _KNOWN.issuperset(state) and not state.get("_shuffle", True) and state.get("_num_data_shards", 1) == 1
 
 
+def _is_ready(leaf: Any, floatx: str) -> bool:
+    """Whether Keras's conversion would leave it as it is."""
+    return type(leaf) is np.ndarray and (leaf.dtype.kind in "biu" or leaf.dtype == floatx)
+
+
 def shorten(module: ModuleType) -> None:
     """`module` is Keras's `array_data_adapter`, just imported."""
     try:
-        kind, convert, as_tuples = (
-            module.ArrayDataAdapter,
-            module.array_slicing.convert_to_sliceable,
-            module.tree.lists_to_tuples,
-        )
-        own: Callable[[Any], Dataset] = kind.get_tf_dataset
-    except AttributeError:
+        convert, as_tuples = module.array_slicing.convert_to_sliceable, module.tree.lists_to_tuples
+        floatx, own = sys.modules["keras.src.backend.config"].floatx, module.ArrayDataAdapter.get_tf_dataset
+    except (AttributeError, KeyError):
         return
 
     @functools.wraps(own)
     def get_tf_dataset(adapter: Any) -> Dataset:
-        if _is_in_order(adapter) and adapter._size > 0:
-            arrays = convert(adapter._inputs, target_backend="tensorflow")
-            if _DENSE.issuperset(map(type, nest.flatten(arrays))):
-                return batches_of(as_tuples(arrays), adapter._batch_size, _BY_DATA)
-        return own(adapter)
+        if not (_is_in_order(adapter) and adapter._size > 0):
+            return own(adapter)
+        arrays = adapter._inputs
+        if not all([_is_ready(leaf, floatx()) for leaf in nest.flatten(arrays)]):
+            arrays = convert(arrays, target_backend="tensorflow")
+            if not _DENSE.issuperset(map(type, nest.flatten(arrays))):
+                return own(adapter)
+        return batches_of(as_tuples(arrays), adapter._batch_size, _BY_DATA)
 
-    kind.get_tf_dataset = get_tf_dataset
+    module.ArrayDataAdapter.get_tf_dataset = get_tf_dataset

@@ -19,6 +19,7 @@ from rillet._src.compiler.symbols import (
     expanded,
     is_nonnegative,
     terms_of,
+    text_of,
 )  # fmt: skip
 from rillet._src.core.specs import product
 
@@ -76,15 +77,11 @@ def _reach(access: Access, rows: Integer, tiling: Tiling | None) -> tuple[Intege
     return low, high
 
 
-def _stays_in_row(accesses: Sequence[Access], rows: Integer, tilings: dict[Kernel, Tiling]) -> bool:
-    stride = row_stride(accesses[0], rows)
-    for access in accesses:
-        reach = _reach(access, rows, tilings.get(access.kernel))
-        if reach is None or row_stride(access, rows) != stride:
-            return False
-        if not (is_nonnegative(expanded(reach[0])) and is_nonnegative(expanded(stride - 1 - reach[1]))):
-            return False
-    return True
+def _stays_in_row(access: Access, rows: Integer, tiling: Tiling | None) -> bool:
+    reach = _reach(access, rows, tiling)
+    if reach is None:
+        return False
+    return is_nonnegative(expanded(reach[0])) and is_nonnegative(expanded(row_stride(access, rows) - 1 - reach[1]))
 
 
 class Run:
@@ -97,6 +94,7 @@ class Run:
         self.borders: list[Kernel] = []  # Fills that are not by rows. No kernel in the run reads them.
         self.rows: Integer = None
         self.accesses: dict[Buffer, list[Access]] = {}
+        self._strides: dict[tuple[Access, str], str | None] = {}
 
     def depends(self, kernel: Kernel) -> bool:
         return any(
@@ -147,18 +145,24 @@ class Run:
             new.setdefault(buffer, list(self.accesses.get(buffer, ()))).append(access)
         for accesses in new.values():
             is_shared = self.repeats or len({access.kernel for access in accesses}) > 1
-            if (
-                is_shared
-                and any(access.is_write for access in accesses)
-                and not _stays_in_row(accesses, rows, self.tilings)
-            ):
-                return False
+            if is_shared and any(access.is_write for access in accesses):
+                strides = {self._own_stride(access, rows) for access in accesses}
+                if None in strides or len(strides) > 1:
+                    return False
         if self._weight_bytes([*self.kernels, *kernels], rows) > _WEIGHT_BYTES:
             return False
         self.kernels += kernels
         self.rows = rows
         self.accesses |= new
         return True
+
+    def _own_stride(self, access: Access, rows: Integer) -> str | None:
+        """From row to row, unless the access leaves its row. It is asked again for each kernel that joins."""
+        key = access, text_of(rows)
+        if key not in self._strides:
+            stays = _stays_in_row(access, rows, self.tilings.get(access.kernel))
+            self._strides[key] = text_of(row_stride(access, rows)) if stays else None
+        return self._strides[key]
 
     def include(self, kernel: Kernel, by_row: bool) -> None:
         """Adds a kernel that is known to fit: one over the rows, or one that each block runs whole."""

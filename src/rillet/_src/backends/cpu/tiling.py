@@ -13,6 +13,7 @@ from rillet._src.compiler.symbols import Integer, coefficient, extent, flatten, 
 from rillet._src.core.specs import ceil_div, product
 
 _FITS_IN_CACHE = 32 * 1024
+STAYS_IN_CACHE = 512 * 1024  # Bytes of weights.
 _SHALLOW = 256  # The panels of longer sums come from the second cache, so wide ones cost more.
 
 
@@ -121,8 +122,12 @@ def choose(kernel: Kernel, target: Target, home: Region, is_free: bool) -> tuple
         tiling = along_columns(kernel, target, row, column, kernel.reduction.loops)
         size = product([typical(loop.extent) for loop in _used(kernel, b)]) * b.dtype.size
         is_wide = column is not None and typical(column.extent) > tiling.columns
+        # A variable that the program writes is in the second cache already, if the part that a sum reads fits there.
+        depth = product([typical(loop.extent) for loop in kernel.reduction.loops])
+        span = depth * typical(column.extent if column else 1) * b.dtype.size
+        is_near = size <= _FITS_IN_CACHE or (b.buffer.actual.kind == "state" and span <= STAYS_IN_CACHE)
         needs_packing = stride(b, column) != 0 and (
-            is_free or stride(b, column) != 1 or (is_wide and size > _FITS_IN_CACHE and reuse >= 4 * tiling.rows)
+            is_free or stride(b, column) != 1 or (is_wide and not is_near and reuse >= 4 * tiling.rows)
         )
     packing = _pack(kernel, tiling, home) if needs_packing else []
     kernel.reduction.loops = merge_loops(kernel.reduction.loops, [x.detail for x in kernel.reduction.operands])

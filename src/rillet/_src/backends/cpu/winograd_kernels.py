@@ -15,12 +15,11 @@ from rillet._src.backends.cpu.loops import (
     vectors,
     work_of,
 )
-from rillet._src.backends.cpu.tiling import position
+from rillet._src.backends.cpu.tiling import STAYS_IN_CACHE, position
 from rillet._src.backends.cpu.toom_cook import along_each_axis
 from rillet._src.backends.cpu.winograd import Tiles
 from rillet._src.backends.cpu.winograd_tiling import (
     GRADIENT_CHANNELS,
-    STAYS_IN_CACHE,
     Winograd,
     depth_loops,
     likely_tiles,

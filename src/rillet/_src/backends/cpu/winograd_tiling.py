@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 from rillet._src.backends.cpu import toom_cook
 from rillet._src.backends.cpu.target import Target
-from rillet._src.backends.cpu.tiling import Tiling, along_columns, panels_of, stride
+from rillet._src.backends.cpu.tiling import STAYS_IN_CACHE, Tiling, along_columns, panels_of, stride
 from rillet._src.backends.cpu.toom_cook import Algorithm
 from rillet._src.compiler.kernels import Buffer, Expr, Kernel, Loop, Region, Store, literal, load
 from rillet._src.compiler.symbols import Integer, estimate, extent, flatten, loop_index
 from rillet._src.compiler.values import apply
 from rillet._src.core.specs import ceil_div, product
 
-STAYS_IN_CACHE = 512 * 1024  # Bytes of weights.
 GRADIENT_CHANNELS = 64  # In one work item.
 
 _LOCAL = Algorithm(2, 3)
