@@ -74,7 +74,16 @@ def operations(tf, folder):
     ]
 
 
-PROGRAMS = [convolutional, recurrent, preprocessing, saving, operations]
+def own_steps(tf, folder):
+    model = tf.keras.Sequential([tf.keras.Input([2]), tf.keras.layers.Dense(3)])
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(model(IMAGES[:, 0, 0]) ** 2)
+    pairs = zip(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+    tf.compat.v1.train.GradientDescentOptimizer(0.1).apply_gradients(pairs)
+    return model.get_weights()
+
+
+PROGRAMS = [convolutional, recurrent, preprocessing, saving, operations, own_steps]
 
 
 def results(tf, folder):

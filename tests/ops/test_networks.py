@@ -88,3 +88,10 @@ def test_samplers_refuse_bad_input(true_classes, count):
 def test_a_beam_of_absurd_width_is_refused():
     with pytest.raises(rillet.errors.InvalidArgumentError, match="beam_width"):
         rillet.nn.ctc_beam_search_decoder(rillet.zeros((50, 1, 30)), [50], beam_width=2**31 - 1)
+
+
+def test_a_whole_float_serves_as_an_integer_attribute():
+    x = rillet.ones([1, 4, 4, 1])
+    assert rillet.nn.avg_pool2d(x, [1, np.sqrt(9), 2.0, 1], 1, "VALID").shape == [1, 2, 3, 1]
+    with pytest.raises(TypeError, match="block_size"):
+        rillet.nn.space_to_depth(x, 2.5)

@@ -13,6 +13,8 @@ a + 1, 2 ** a, a > 2, a * [[1.0], [2], [3], [4]], c - [1.0, 2], c / tf.ones([4, 
 tf.add(a, a), tf.divide(1.0, y=a), tf.maximum(a, 3), tf.abs(-a), tf.sqrt(x=b), tf.math.rsqrt(c), tf.cast(b, tf.int32)
 tf.nn.relu(a - 3), tf.nn.softplus(a), tf.nn.gelu(a), tf.clip_by_value(a, 2, 4), tf.add_n([a, a]), tf.zeros_like(b)
 tf.math.logical_xor(a > 1, a > 4), tf.identity(b), tf.one_hot(tf.cast(a, tf.int32), 3), tf.nn.softmax(a)
+tf.math.real(a), tf.math.imag(a), tf.math.angle(-a), tf.math.conj(a), tf.math.erfcinv(a / 9), tf.stop_gradient(b)
+tf.math.reciprocal_no_nan(a - 1), tf.math.scalar_mul(2.0, b), tf.debugging.check_numerics(c, "")
 a[:, :, None] * c, tf.where(a > 2, a, 0.0), tf.where(b > 2), tf.cumsum(a, 1), tf.cumsum(c, 1, reverse=True)
 [tf.reduce_sum(b, axis) for axis in (None, 0, 1, 2, [0, 2], -1)], tf.reduce_sum(c, 2), tf.reduce_max(a, 1)
 tf.reduce_mean(b, 1), tf.reduce_mean(a), tf.reduce_min(c, 0), tf.reduce_prod(a, 1, keepdims=True)

@@ -2,6 +2,9 @@
 
 import sys
 
+import numpy as np
+import pytest
+
 import rillet
 
 
@@ -43,6 +46,31 @@ def test_sparse_and_ragged_tensors_pass_through_functions():
     assert (sparse.shape, sparse.values.numpy().tolist(), dense.shape) == ([3, 2], [3, 3], [3, 2])
     assert repr(ragged) == "<tf.RaggedTensor [[b'A', b'B'], []]>"
     assert [row.numpy().tolist() for row in ragged] == [row.tolist() for row in ragged.numpy()] == ragged.to_list()
+
+
+def test_functions_of_the_values_of_a_sparse_tensor(tensorflow):
+    names = "abs asin asinh atan atanh bessel_i0e bessel_i1e erf negative sign sin sqrt square tan tanh"
+
+    def results(tf):
+        x = tf.sparse.from_dense([[0, 0.5], [0.25, 0]])
+        found = [getattr(tf.math, name)(x) for name in names.split()]
+        found += [tf.identity(x), tf.stop_gradient(x), tf.constant([2.0, 3]) * x, tf.function(tf.abs)(x * -1.0)]
+        return list(map(tf.sparse.to_dense, found))
+
+    np.testing.assert_allclose(results(rillet), results(tensorflow), rtol=1e-6)
+    with pytest.raises(ValueError, match="to_dense"):
+        rillet.exp(rillet.sparse.eye(2))
+
+
+def test_identity_and_stop_gradient_keep_indexed_slices():
+    values = rillet.ones([1, 2])
+    with rillet.GradientTape(persistent=True) as tape:
+        tape.watch(values)
+        slices = rillet.IndexedSlices(values, rillet.constant([3]))
+        same, stopped = rillet.identity(slices), rillet.stop_gradient(slices)
+    assert same.indices == stopped.indices == 3
+    assert tape.gradient(same.values, values) is not None
+    assert tape.gradient(stopped.values, values) is None
 
 
 def test_patterns_know_scripts_and_survive_nested_repetition():

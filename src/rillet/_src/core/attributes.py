@@ -26,6 +26,10 @@ Shapes: TypeAlias = tuple[TensorShape, ...]
 Bodies: TypeAlias = tuple[Body, ...]
 
 
+def _int(value: Any) -> int:
+    return int(value) if isinstance(value, float | np.floating) and value.is_integer() else operator.index(value)
+
+
 def _float(value: Any) -> float:
     # Graphs store float32, and an op must give the same result before and after saving.
     with np.errstate(over="ignore"):
@@ -67,7 +71,7 @@ def _each(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 # Annotation: the kind's name in TensorFlow's op definitions, and what makes a value canonical and immutable.
 KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "int": ("int", operator.index),
+    "int": ("int", _int),
     "float": ("float", _float),
     "bool": ("bool", _bool),
     "str": ("string", _str),

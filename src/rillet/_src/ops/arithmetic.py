@@ -309,6 +309,7 @@ def divide_no_nan(x: Any, y: Any, name: str | None = None) -> Tensor:
     return divide_no_nan_op(*_as_fractions(x, y), name=name)
 
 
+@overloadable
 def reciprocal_no_nan(x: Any, name: str | None = None) -> Tensor:
     """`1 / x`, or 0 where `x` is 0."""
     return divide_no_nan(1, convert_to_tensor(x), name)
@@ -329,7 +330,9 @@ def _multiply_no_nan_gradient(grad: Tensor, output: Tensor, x: Tensor, y: Tensor
 
 
 def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
-    """Multiplies a tensor or `IndexedSlices` by a scalar."""
+    """Multiplies a tensor, a ragged one or `IndexedSlices` by a scalar."""
+    if hasattr(x, "row_splits"):
+        return x.with_values(scalar_mul(scalar, x.values, name))
     is_slices = hasattr(x, "dense_shape")
     scalar, values = operands(scalar, convert_to_tensor(x.values if is_slices else x))
     if scalar.shape.rank != 0:

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from rillet._src.core import dtypes
+from rillet._src.core import dtypes, nest
 from rillet._src.core.context import current
 from rillet._src.core.conversion import convert_to_tensor, is_tensor, to_array
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import invalid
-from rillet._src.core.op import composite, kernel
-from rillet._src.core.overloads import overloadable
+from rillet._src.core.op import Op, composite, kernel
 from rillet._src.core.shapes import NotStaticError, TensorShape
 from rillet._src.core.specs import Array, Spec
 from rillet._src.core.tensor import EagerTensor, Operand, Tensor
+from rillet._src.core.type_specs import CompositeTensor
 
 
 @kernel("Const", "-> dtype", shape=lambda *, value, dtype: value.shape, differentiable=False)
@@ -61,15 +61,24 @@ def _identity_n_gradient(grad: list[Tensor], output: list[Tensor], input: list[T
 
 
 @kernel("StopGradient", "T -> T", shape=lambda input: input, differentiable=False)
-def stop_gradient(input: Array) -> Array:
-    """The same value, through which no gradient flows."""
+def stop_gradient_op(input: Array) -> Array:
     return input
 
 
-@overloadable
-def identity(input: Any, name: str | None = None) -> Tensor:
-    """The same value, as a new tensor."""
-    return identity_op(convert_to_tensor(input), name=name)
+def _on_each_part(op: Op, value: Any, name: str | None) -> Any:
+    if isinstance(value, CompositeTensor):
+        return nest.map_structure(lambda part: op(part, name=name), value, expand_composites=True)
+    return op(value, name=name)
+
+
+def stop_gradient(input: Any, name: str | None = None) -> Any:
+    """The same value, through which no gradient flows. It may be sparse, ragged or another composite."""
+    return _on_each_part(stop_gradient_op, input, name)
+
+
+def identity(input: Any, name: str | None = None) -> Any:
+    """The same value, as a new tensor. It may be sparse, ragged or another composite."""
+    return _on_each_part(identity_op, input, name)
 
 
 def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None = "Const") -> Tensor:

@@ -183,12 +183,14 @@ angle_op.gradient(lambda grad, output, input, Tout: arithmetic.divide_no_nan(com
 complex_abs.gradient(lambda grad, output, x, Tout: complex(grad, 0) * arithmetic.sign(x))
 
 
+@overloadable
 def real(input: Any, name: str | None = None) -> Tensor:
     """The real part."""
     input = convert_to_tensor(input)
     return real_op(input, Tout=input.dtype.real_dtype, name=name) if input.dtype.is_complex else input
 
 
+@overloadable
 def imag(input: Any, name: str | None = None) -> Tensor:
     """The imaginary part, which is zero for real numbers."""
     input = convert_to_tensor(input)
@@ -197,6 +199,7 @@ def imag(input: Any, name: str | None = None) -> Tensor:
     return creation.zeros_like(input, name=name)
 
 
+@overloadable
 def angle(input: Any, name: str | None = None) -> Tensor:
     """The angle from the positive real axis, in radians."""
     input = convert_to_tensor(input)
@@ -217,6 +220,7 @@ def conj_op(input: Array) -> Array:
 conj_op.gradient(lambda grad, output, input: conj_op(grad))
 
 
+@overloadable
 def conj(x: Any, name: str | None = None) -> Tensor:
     """The complex conjugate. Real numbers are their own."""
     if not isinstance(x, Tensor):

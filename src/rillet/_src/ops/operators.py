@@ -57,7 +57,7 @@ def _binary(family: str, quick: str | None, general: str) -> Callable[..., Any]:
         try:
             y = convert_to_tensor(y, dtype_hint=x.dtype)
         except (TypeError, ValueError):
-            if hasattr(type(y), "__radd__") and not hasattr(y, "__array_ufunc__"):
+            if hasattr(type(y), "__rmul__") and not hasattr(y, "__array_ufunc__"):
                 return NotImplemented  # Such as a ragged tensor, which has operators of its own.
             raise
         return function(x, y)

@@ -17,6 +17,7 @@ from rillet._src.ops import (
     basic,
     casting,
     creation,
+    debugging,
     dropout,
     gathering,
     logic,
@@ -26,9 +27,9 @@ from rillet._src.ops import (
     searching,
     segments,
     shaping,
+    special,
     transcendental,
 )
-from rillet._src.ops import special as special
 from rillet._src.ops import trigonometry as trigonometry
 from rillet._src.ops.ragged_arrays import as_ragged, checked_axis
 from rillet._src.ops.ragged_tensor import RaggedTensor, gather_rows, map_flat_values, require_same_rows
@@ -82,7 +83,8 @@ for _op in REGISTRY.values():
     ):
         _broadcasting(_op, len(_op.signature.inputs))
 for _function in (
-    activations.gelu, activations.leaky_relu, activations.relu, activations.silu, basic.identity,
+    activations.gelu, activations.leaky_relu, activations.relu, activations.silu, arithmetic.reciprocal_no_nan,
+    casting.angle, casting.conj, casting.imag, casting.real, debugging.check_numerics, special.erfcinv,
     casting.saturate_cast, creation.ones_like, creation.zeros_like, transcendental.log_sigmoid,
 ):  # fmt: skip
     _broadcasting(_function, 1)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from rillet._src.core import dtypes
-from rillet._src.core.conversion import convert_to_tensor
+from rillet._src.core.conversion import convert_to_tensor, register_tensor_conversion_function
 from rillet._src.core.dtypes import DType
 from rillet._src.core.errors import InvalidArgumentError
+from rillet._src.core.overloads import NotDenseError
 from rillet._src.core.shapes import NotStaticError, TensorShape
 from rillet._src.core.specs import Spec
 from rillet._src.core.tensor import Tensor
@@ -81,6 +83,8 @@ class SparseTensor(CompositeTensor):
     def __mul__(self, dense: Any) -> SparseTensor:
         return self.with_values(sparse_math.multiply_at_entries(*self.parts, dense))
 
+    __rmul__ = __mul__
+
     def __truediv__(self, dense: Any) -> SparseTensor:
         dtype = self.dtype if not self.dtype.is_integer else dtypes.float64 if self.dtype.size > 2 else dtypes.float32
         values, dense = (casting.cast(convert_to_tensor(x, self.dtype), dtype) for x in (self.values, dense))
@@ -88,6 +92,28 @@ class SparseTensor(CompositeTensor):
 
     def __repr__(self) -> str:
         return f"SparseTensor(indices={self.indices!s}, values={self.values!s}, dense_shape={self.dense_shape!s})"
+
+
+class _SparseError(NotDenseError):
+    """The functions that take a sparse tensor are TensorFlow's. Each applies to the stored values alone."""
+
+    _FUNCTIONS = (
+        "abs", "Asin", "Asinh", "Atan", "Atanh", "BesselI0e", "BesselI1e", "Erf", "Neg", "Sign", "Sin", "Sqrt",
+        "Square", "Tan", "Tanh",
+    )  # fmt: skip
+
+    def rule_for(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if getattr(function, "name", function.__name__) not in self._FUNCTIONS:
+            raise self from None
+        return lambda x, name=None: x.with_values(function(x.values, name=name))
+
+
+def _refuse(value: SparseTensor, **unused: Any) -> NoReturn:
+    raise _SparseError(f"A dense tensor is required, but got a sparse one of shape {value.shape}. Use `to_dense`.")
+
+
+# Not `__tf_tensor__`, since clients take an object that has it for a dense tensor.
+register_tensor_conversion_function(SparseTensor, _refuse, priority=1000)
 
 
 class SparseTensorSpec(TypeSpec):

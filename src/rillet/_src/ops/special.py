@@ -15,6 +15,7 @@ from rillet._src.core.elementwise import LARGE, Elementwise, broadcast_shape
 from rillet._src.core.errors import invalid
 from rillet._src.core.extras import require
 from rillet._src.core.op import kernel
+from rillet._src.core.overloads import overloadable
 from rillet._src.core.specs import Array, Shape, Spec, merge_shapes
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import arithmetic, logic, reductions, transcendental
@@ -84,6 +85,7 @@ bessel_y0: Elementwise = _unary("BesselY0", _from_zero("y0", -np.inf), lambda x,
 bessel_y1: Elementwise = _unary("BesselY1", _from_zero("y1", -np.inf), lambda x, y: bessel_y0(x) - y / x)
 
 
+@overloadable
 def erfcinv(x: Any, name: str | None = None) -> Tensor:
     """The inverse of `erfc`."""
     return arithmetic.multiply(ndtri(0.5 * convert_to_tensor(x)), -math.sqrt(0.5), name=name)

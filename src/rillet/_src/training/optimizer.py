@@ -23,6 +23,11 @@ from rillet._src.ops.variable import Variable
 from rillet._src.training import slots
 
 
+def _unwrapped(variable: Any) -> Any:
+    """One of Keras's variables holds the real one as its `value`."""
+    return variable.value if isinstance(getattr(variable, "value", None), Variable) else variable
+
+
 class Optimizer(Trackable):
     """Computes gradients and applies them, eagerly, in a traced function or in a graph."""
 
@@ -78,7 +83,7 @@ class Optimizer(Trackable):
     ) -> Any:  # fmt: skip
         """Updates each variable that has a gradient, then adds 1 to `global_step`. In a graph, returns that op."""
         given = list(grads_and_vars)
-        pairs = [(grad, variable) for grad, variable in given if grad is not None]
+        pairs = [(grad, _unwrapped(variable)) for grad, variable in given if grad is not None]
         if not pairs:
             raise ValueError(f"No gradients provided for any variable: {[variable.name for _, variable in given]}.")
         for _, variable in pairs:
