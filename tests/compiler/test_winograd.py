@@ -107,6 +107,18 @@ def test_an_outlier_reaches_only_its_own_windows(filters):
         np.testing.assert_allclose(got[~outside], wanted[~outside], rtol=0, atol=slack)
 
 
+@pytest.mark.parametrize("window", [(3, 3), (1, 5)])
+def test_a_large_channel_hides_no_outlier_in_a_small_one(window):
+    x, w = floats(1, 22, 40, 48, low=0.5), floats(*window, 48, 48, low=0.5)
+    w[:, :, 0, 1:] = w[:, :, 1:, 0] = 0
+    x[..., 0] *= 1e12
+    function = tf.function(lambda x: tf.nn.conv2d(x, w, 1, "SAME"))
+    for place in range(8):
+        odd = x.copy()
+        odd[0, 8 + place, 16 + place, 3] = 1e10
+        np.testing.assert_allclose(function(odd).numpy(), exactly(odd, w), rtol=1e-4)
+
+
 def test_windows_of_zeros_give_zeros():
     x, w = floats(1, 30, 30, 32), floats(3, 3, 32, 64)
     x[:, 7:18, 10:] = 0

@@ -31,6 +31,7 @@ from rillet._src.core.cell import CACHE_LINE
 from rillet._src.core.specs import ceil_div
 
 _LARGEST_RANGE = 32  # How much larger than usual a tile's rounding error may be, beside its smallest output.
+_LARGEST_RANGE_IN_CHANNEL = 8192  # Terms may cancel by chance there, and then a direct sum is no better.
 
 
 class Tiles:
@@ -120,31 +121,59 @@ class Tiles:
         width = self.width_from(column)
         is_local = not t.spreads_error
         zero = b.constant(0, self.kind, t.lanes)
-        with b.loop(0, width, t.lanes, [zero] * 4) as across:
+        gain = math.prod(algorithm.gain for algorithm in algorithms)
+        with b.loop(0, width, t.lanes, [zero, b.constant(0)]) as across:
             self.go_across(column, across.index)
-            row, read = b.address(products, self.kind, across.index), list[Val]()
+            row, read, sums = b.address(products, self.kind, across.index), list[Val](), [zero] * 4
 
             def element(point: tuple[int, ...]) -> Val:
                 read.append(b.load(b.address(row, self.kind, len(read) * span), self.kind, t.lanes, e.mask()))
-                if not is_local:
-                    across.values = _add_squares(across.values, read[-1:])
+                sums[:] = _add_squares(sums, [] if is_local else read[-1:])
                 return read[-1]
 
             results = along_each_axis(
                 element, [x.points for x in algorithms], [x.transform_products for x in algorithms]
             )
-            across.values = _add_squares(across.values, results if is_local else [])
+            sums[:] = _add_squares(sums, results if is_local else [])
             for number, result in enumerate(results):
                 b.store(self._result(number, across.index), result)
-        energy = (across.values[0] + across.values[1]) + (across.values[2] + across.values[3])
+            own = (sums[0] + sums[1]) + (sums[2] + sums[3])
+            across.values[0] += own
+            if not is_local:
+                is_uneven = b.any(self._is_uneven(results, real, own * (1 / gain)))
+                across.values[1] |= is_uneven.to("zext", "i64") << across.index // t.lanes
+        energy, uneven = across.values  # The second has a bit for each vector.
         suffers = b.any(~(energy < math.inf))
         if not is_local:
-            limit = math.prod(algorithm.gain for algorithm in algorithms) * _LARGEST_RANGE**2
-            suffers |= self._has_output_below(across_lanes(energy, operator.add) * (1 / limit), width, real)
-        with b.when(suffers), b.loop(0, width, t.lanes) as across:
-            self.go_across(column, across.index)
-            self._directly(across.index, real)
+            least = across_lanes(energy, operator.add) * (1 / (gain * _LARGEST_RANGE**2))
+            suffers |= self._has_output_below(least, width, real)
+        again = suffers.select(-1, uneven)
+        with b.when(again.differs(0)), b.loop(0, width, t.lanes) as across:
+            is_wanted = (again >> across.index // t.lanes & 1).differs(0)
+            with b.when(is_wanted):
+                self.go_across(column, across.index)
+                self._directly(across.index, real)
         self._store(column, width, real)
+
+    def _is_uneven(self, results: Sequence[Val], real: Sequence[Any], usual: Val) -> Val:
+        """For each channel alone, whether its error swamps its small outputs. Larger channels would hide that."""
+        b = self.e.b
+
+        def square(result: Val, point: tuple[int, ...]) -> Val:
+            """Infinite past the edge."""
+            missing = [count <= at for at, count in zip(point, real) if at and type(count) is not int]
+            if not missing:
+                return result * result
+            return fma(result, result, reduce(operator.or_, missing).select(b.constant(math.inf, self.kind), 0))
+
+        sizes = list(map(square, results, self.outputs))
+        if len(self.axes) == 1:
+            small = reduce(_smaller, sizes)
+        else:  # An outlier misses at least two outputs, and two are seldom small by chance.
+            least, small = _smaller(*sizes[:2]), _larger(*sizes[:2])
+            for size in sizes[2:]:
+                least, small = _smaller(least, size), _smaller(small, _larger(least, size))
+        return small < usual * _LARGEST_RANGE_IN_CHANNEL**-2
 
     def _has_output_below(self, least: Val, width: Any, real: Sequence[Any]) -> Val:
         """Whether the squares of some output's channels sum to less than this."""
@@ -192,6 +221,14 @@ class Tiles:
             memo = e.hoist([store.value for store in self.kernel.stores], moving)
             outputs(0, 0)
         e.vectorise(None)
+
+
+def _smaller(a: Val, b: Val) -> Val:
+    return (a < b).select(a, b)
+
+
+def _larger(a: Val, b: Val) -> Val:
+    return (a > b).select(a, b)
 
 
 def _add_squares(sums: list[Val], values: Sequence[Val]) -> list[Val]:
