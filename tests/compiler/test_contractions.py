@@ -45,6 +45,15 @@ def test_matrix_product(seed):
     assert_agree(lambda a: [tf.tanh(tf.matmul(a, b, flip_a, flip_b) * 0.1)], a, known=not seed % 2)
 
 
+def test_one_product_serves_narrow_panels_and_long_batches():
+    function = tf.function(lambda a, b: [tf.tanh(a @ b), tf.matmul(a, a @ b, transpose_a=True)])
+    for rows, columns in [(13, n) for n in (5, 16, 31, 32, 33, 64, 70, 96, 97)] + [(4096, 6), (4098, 40), (4099, 7)]:
+        a, b = floats(rows, 9), floats(9, columns, seed=1)
+        product = a.astype(float) @ b
+        for found, expected in zip(function(a, b), [np.tanh(product), a.T @ product]):
+            np.testing.assert_allclose(found, expected, rtol=0, atol=2e-5 * abs(expected).max())
+
+
 @pytest.mark.parametrize("seed", range(CASES))
 def test_convolution(seed):
     random = np.random.default_rng(seed)

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rillet._src.backends.cpu.emitter import Emitter
@@ -112,7 +113,7 @@ class _Contraction:
                     self._bind(lines, scope.enter_context(e.b.loop(*ends)).index)
                 elif not is_number(bands, 1):
                     scope.enter_context(e.b.when(e.b.compare("slt", start, count)))
-                self._rows(start, e.b.smaller(start + block, count), panel * t.columns)
+                self._panel(start, e.b.smaller(start + block, count), panel * t.columns)
         results = product([loop.extent for loop in self.kernel.loops])
         finish = work_of(parts(self.kernel.results()))
         return Work(
@@ -130,6 +131,17 @@ class _Contraction:
     def _bind(self, loop: Loop | None, index: Any) -> None:
         if loop:
             self.e.bound[loop.index] = index
+
+    def _panel(self, start: Any, stop: Any, column: Any) -> None:
+        """An unknown number of columns may turn out to be small, and then whole tiles would mostly sum nothing."""
+        e, t = self.e, self.tiling
+        if t.dot or t.vectors < 4 or type(self.column_count) is int:
+            return self._rows(start, stop, column)
+        narrow = _Contraction(e, self.kernel, replace(t, columns=t.vectors // 2 * t.lanes))
+        is_narrow = e.size(self.column_count) - column <= narrow.tiling.columns
+        for applies, contraction in (is_narrow, narrow), (~is_narrow, self):
+            with e.b.when(applies):
+                contraction._rows(start, stop, column)
 
     def _rows(self, start: Any, stop: Any, column: Any) -> None:
         """A last tile that is not full moves back over rows that are done, or gives way to shorter ones."""

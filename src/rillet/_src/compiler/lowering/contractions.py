@@ -40,13 +40,18 @@ def contract(
 
 def _over_batch(total: Value) -> Value:
     """A long sum with a small result, such as a filter's gradient, by items or by parts of the batch."""
-    if not isinstance(total, Contracted) or type(total.count) is not int:
+    if not isinstance(total, Contracted):
         return total
     batch, read = total.extents[0], sum(estimate(operand.count) for operand in total.inputs)
-    if read < max(4 * total.count, _WORTH_SPLITTING):
+    if type(total.count) is int:
+        if read < max(4 * total.count, _WORTH_SPLITTING):
+            return total
+        by_item = read >= 16 * total.count * estimate(batch) and len(total.extents) > 1
+        is_deep = estimate(product(total.extents)) >= 4 * _STAYS_IN_CACHE
+    elif len(total.extents) == 1 and batch >= 4 * _STAYS_IN_CACHE and 2 * batch >= total.count:
+        by_item, is_deep = False, True
+    else:
         return total
-    by_item = read >= 16 * total.count * estimate(batch) and len(total.extents) > 1
-    is_deep = estimate(product(total.extents)) >= 4 * _STAYS_IN_CACHE
     parts = batch if by_item else next((n for n in (8, 2)[not is_deep :] if batch % n == 0), 1)
     return total if is_number(parts, 1) else partial_sums.sum_of_parts(partial_sums.in_parts(total, parts))
 
