@@ -13,7 +13,7 @@ import rillet
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 ON_PURPOSE = {"lite", "tpu", "dtensor"}
 # rillet has these names only to say why they cannot work.
-REFUSED = {"TPUStrategy", "ParameterServerStrategy"}
+REFUSED = {"TPUStrategy", "ParameterServerStrategy", "TPUClusterResolver"}
 # Keras's own modules, and further names for TensorFlow itself.
 NOT_ENTERED = {"tf.keras", "tf.initializers", "tf.losses", "tf.metrics", "tf.optimizers", "tf.compat.v2"}
 NOT_ENTERED |= {"tf.compat.v1.keras", "tf.compat.v1.compat", "tf.compat.v1.raw_ops"}

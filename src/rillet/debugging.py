@@ -24,3 +24,10 @@ from rillet._src.ops.assertions import (
     is_numeric_tensor,
 )
 from rillet._src.ops.debugging import Assert, assert_all_finite, check_numerics
+from rillet._src.runtime.config import (
+    disable_traceback_filtering,
+    enable_traceback_filtering,
+    get_log_device_placement,
+    is_traceback_filtering_enabled,
+    set_log_device_placement,
+)

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import rillet
-from rillet._src.dropin import messages
+from rillet._src.dropin import aliases, messages
 
 
 @pytest.fixture
@@ -116,6 +116,36 @@ def test_each_message_is_in_the_module_where_tensorflow_has_it(tensorflow):
                 assert own == theirs[name]
             else:
                 assert own.DESCRIPTOR.name == theirs[name].DESCRIPTOR.name
+
+
+def test_each_alias_is_in_the_module_where_tensorflow_has_it(tensorflow):
+    for path, names in aliases.MODULES.items():
+        theirs = vars(importlib.import_module(f"tensorflow.{path}"))
+        for name, own in names.items():
+            assert own == theirs[name] if isinstance(own, int | str) else name in theirs
+
+
+def test_the_lines_that_scripts_start_with(python):
+    source = """
+import tensorflow as tf
+from tensorflow.python.client import device_lib
+from tensorflow.python.eager import context
+from tensorflow.python.framework import ops
+from tensorflow.python.saved_model import tag_constants
+try:
+    tf.distribute.cluster_resolver.TPUClusterResolver.connect()
+except ValueError:
+    strategy = tf.distribute.MirroredStrategy(cross_device_ops=tf.distribute.HierarchicalCopyAllReduce())
+tf.random.set_seed(7)
+tf.debugging.disable_traceback_filtering()
+tf.debugging.set_log_device_placement(True)
+tf.config.optimizer.set_experimental_options({"remapping": False})
+print(strategy.num_replicas_in_sync, [x.device_type for x in device_lib.list_local_devices()], context.global_seed())
+print(tf.debugging.is_traceback_filtering_enabled(), tf.debugging.get_log_device_placement(), tag_constants.SERVING)
+ops.disable_eager_execution()
+print(tf.config.optimizer.get_experimental_options()["remapping"], tf.ones([]).graph is ops.get_default_graph())
+"""
+    assert python(source, "-m", "rillet", "exec", "program.py") == "1 ['CPU'] 7\nFalse True serve\nFalse True\n"
 
 
 def test_it_does_not_replace_a_tensorflow_that_is_in_use(tensorflow):

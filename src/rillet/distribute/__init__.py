@@ -3,6 +3,7 @@
 from rillet._src.distribute.inputs import DistributedDataset, DistributedIterator
 from rillet._src.distribute.mirrored import MirroredStrategy, OneDeviceStrategy
 from rillet._src.distribute.multi_worker import MultiWorkerMirroredStrategy
+from rillet._src.distribute.setups import CrossDeviceOps, HierarchicalCopyAllReduce, NcclAllReduce, ReductionToOneDevice
 from rillet._src.distribute.strategy import (
     ReplicaContext,
     Strategy,
@@ -18,4 +19,4 @@ from rillet._src.distribute.values import (
     InputContext,
     ReduceOp,
 )
-from rillet.distribute import experimental
+from rillet.distribute import cluster_resolver, experimental

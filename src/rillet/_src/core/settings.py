@@ -10,4 +10,7 @@ tensor_float_32 = True
 soft_placement = True
 logical_cpus = 0  # 0 until they are configured, which means one.
 jit = ""
+optimizer_options: dict[str, object] = {"disable_model_pruning": False, "disable_meta_optimizer": False}
+log_placement = False
+filter_tracebacks = True
 has_workers = False  # Whether a cluster is open, so that a function may name other tasks.

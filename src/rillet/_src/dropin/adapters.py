@@ -29,6 +29,7 @@ from rillet._src.ops import (
 )
 from rillet._src.ops.ragged_tensor import segment_ids_to_row_splits
 from rillet._src.ops.sparse_tensor import SparseTensor
+from rillet._src.runtime.hardware import LogicalDevice, list_logical_devices
 from rillet._src.runtime.placement import placed
 
 
@@ -113,6 +114,11 @@ def unused_cudnn_rnn(input: Any, input_h: Any, input_c: Any, params: Any, **attr
     debugging.assert_op(False, ["rillet has no cuDNN ops."])
     output = creation.zeros([*shaping.sizes(input)[:2], shaping.sizes(input_h)[-1]], input.dtype)
     return [output, input_h, input_c, params[:0]]
+
+
+def list_local_devices(session_config: Any = None) -> list[LogicalDevice]:
+    """Scripts print these, or look for a GPU among their `name` and `device_type`."""
+    return [device for device in list_logical_devices() if "/job:" not in device.name]
 
 
 class EagerContext:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rillet._src.codecs import protos
+from rillet._src.dropin.deferred import Deferred
 
 _FILES = {
     "core.example.example": "Example SequenceExample",
@@ -42,27 +42,13 @@ _FILES = {
 }
 
 
-class _Names(Mapping[str, Any]):
-    """One file's message classes, its enums and their values. They are built when one is asked for."""
-
-    def __init__(self, declared: list[str]) -> None:
-        self._declared = declared
-
-    def _built(self) -> dict[str, Any]:
-        found = {}
-        for name in self._declared:
-            enum = protos.enum(name)
-            found |= {name: enum, **dict(enum.items())} if enum else {name: getattr(protos, name)}
-        return found
-
-    def __getitem__(self, name: str) -> Any:
-        return self._built()[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._built())
-
-    def __len__(self) -> int:
-        return len(self._built())
+def _names(declared: str) -> dict[str, Any]:
+    """One file's message classes, its enums and their values."""
+    found: dict[str, Any] = {}
+    for name in declared.split():
+        enum = protos.enum(name)
+        found |= {name: enum, **dict(enum.items())} if enum else {name: getattr(protos, name)}
+    return found
 
 
-MODULES = {f"{path}_pb2": _Names(names.split()) for path, names in _FILES.items()}
+MODULES = {f"{path}_pb2": Deferred(_names, names) for path, names in _FILES.items()}

@@ -14,9 +14,10 @@ from rillet._src.core.type_specs import CompositeTensor
 from rillet._src.data.dataset import Dataset
 from rillet._src.distribute import strategy
 from rillet._src.distribute.inputs import DistributedDataset
-from rillet._src.dropin import adapters, messages, spec_names
+from rillet._src.dropin import adapters, aliases, messages, spec_names
+from rillet._src.graph import scopes
 from rillet._src.graph.function import FuncGraph
-from rillet._src.ops import basic, logic
+from rillet._src.ops import basic, logic, random_seeds
 from rillet._src.ops.ragged_tensor import RaggedTensor
 from rillet._src.ops.sparse_tensor import SparseTensor
 from rillet._src.ops.variable import Variable
@@ -44,6 +45,7 @@ _MONITORING = _named(
 )
 
 MODULES: dict[str, Mapping[str, Any]] = {
+    **aliases.MODULES,
     **messages.MODULES,
     "__internal__": _named(CompositeTensor, EagerTensor, FuncGraph),
     "__internal__.distribute": {"strategy_supports_no_merge_call": strategy.supports_no_merge_call},
@@ -59,19 +61,22 @@ MODULES: dict[str, Mapping[str, Any]] = {
     "lite": {},
     "experimental": _named(adapters.RowPartition),
     "experimental.numpy": _named(adapters.finfo, adapters.select),
+    "python.client.device_lib": _named(adapters.list_local_devices),
     "python.eager.context": {
         "context": adapters.EagerContext,
         "_reset_context": adapters.reset_context,
         "async_wait": _nothing_is_pending,
         "eager_mode": init_scope,
     }
-    | _named(context.executing_eagerly),
+    | _named(context.executing_eagerly, random_seeds.global_seed),
     "python.eager.monitoring": _MONITORING,
     "python.framework.composite_tensor": _named(CompositeTensor),
     "python.framework.config": _named(
         config.disable_op_determinism, config.enable_op_determinism, config.is_op_determinism_enabled
     ),
-    "python.framework.ops": _named(Tensor, EagerTensor, convert_to_tensor, init_scope),
+    "python.framework.ops": _named(Tensor, EagerTensor, convert_to_tensor, init_scope)
+    | _named(scopes.disable_eager_execution, scopes.enable_eager_execution)
+    | _named(scopes.get_default_graph, scopes.reset_default_graph),
     "python.framework.smart_cond": _named(adapters.smart_cond),
     "python.framework.tensor_util": {"is_tf_type": is_tensor, "constant_value": basic.get_static_value},
     "python.lib.io.tf_record": _named(

@@ -64,6 +64,11 @@ def set_seed(seed: int | None) -> None:
         current.get().context.seed = seed  # type: ignore[attr-defined]
 
 
+def global_seed() -> int | None:
+    """What `set_seed` was last given outside of a graph."""
+    return _Eager.seed
+
+
 def get_seed(op_seed: int | None) -> tuple[Any, Any]:
     """The `seed` and `seed2` attributes of the next stateful op, or two `None`s if nothing is seeded."""
     graph: Any = current.get().context

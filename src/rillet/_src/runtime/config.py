@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from rillet._src.core import settings
@@ -86,3 +87,34 @@ def set_jit(enabled: Any) -> None:
 
 def get_jit() -> str:
     return settings.jit
+
+
+def set_experimental_options(options: Mapping[str, Any]) -> None:
+    """Is only noted. They choose among TensorFlow's graph passes, and rillet's compiler has its own."""
+    settings.optimizer_options = settings.optimizer_options | dict(options)
+
+
+def get_experimental_options() -> dict[str, Any]:
+    return dict(settings.optimizer_options)
+
+
+def set_log_device_placement(enabled: bool) -> None:
+    """Is only noted. A tensor's `device` tells where it is."""
+    settings.log_placement = bool(enabled)
+
+
+def get_log_device_placement() -> bool:
+    return settings.log_placement
+
+
+def enable_traceback_filtering() -> None:
+    """Is only noted: rillet's tracebacks are always whole."""
+    settings.filter_tracebacks = True
+
+
+def disable_traceback_filtering() -> None:
+    settings.filter_tracebacks = False
+
+
+def is_traceback_filtering_enabled() -> bool:
+    return settings.filter_tracebacks

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,11 +58,22 @@ def convert_variables_to_constants(
         and (variable_names_whitelist is None or node.name in variable_names_whitelist)
         and node.name not in (variable_names_blacklist or ())
     ]
-    handles = {f"{node.name}:0": node.attr["dtype"].type for node in chosen if node.op == "VarHandleOp"}
+    values = {}
     for node, held in zip(chosen, sess.run([f"{node.name}:0" for node in chosen]) if chosen else ()):
         value = variables.cell_of(np.asarray(held)).read() if node.op == "VarHandleOp" else held
-        _become(node, "Const", dtype=node.attr["dtype"].type)
-        node.attr["value"].tensor.CopyFrom(make_tensor_proto(value, dtypes.as_dtype(node.attr["dtype"].type)))
+        values[node.name] = make_tensor_proto(value, dtypes.as_dtype(node.attr["dtype"].type))
+    return freeze(graph_def, values)
+
+
+def freeze(graph_def: Any, values: Mapping[str, Any]) -> Any:
+    """Makes constants, in place, of the nodes that `values` has a `TensorProto` for: variables or their handles."""
+    handles = {}
+    for node in graph_def.node:
+        if (value := values.get(node.name)) is not None:
+            if node.op in ("VarHandleOp", "Placeholder"):
+                handles[f"{node.name}:0"] = value.dtype
+            _become(node, "Const", dtype=value.dtype)
+            node.attr["value"].tensor.CopyFrom(value)
     _Freezer(graph_def).rewrite(graph_def.node, handles)
     return graph_def
 
