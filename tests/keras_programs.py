@@ -74,6 +74,13 @@ def operations(tf, folder):
     ]
 
 
+def sparse_inputs(tf, folder):
+    model = tf.keras.Sequential([tf.keras.Input([4], sparse=True), tf.keras.layers.Dense(3)])
+    model.compile(tf.optimizers.Adam(0.1), "mse")
+    model.fit(tf.sparse.from_dense(np.float32(TOKENS % 3)), IMAGES[:, 0, :3, 0], 12, 2, verbose=0, shuffle=False)
+    return model.get_weights()
+
+
 def own_steps(tf, folder):
     model = tf.keras.Sequential([tf.keras.Input([2]), tf.keras.layers.Dense(3)])
     with tf.GradientTape() as tape:
@@ -83,7 +90,7 @@ def own_steps(tf, folder):
     return model.get_weights()
 
 
-PROGRAMS = [convolutional, recurrent, preprocessing, saving, operations, own_steps]
+PROGRAMS = [convolutional, recurrent, preprocessing, saving, operations, sparse_inputs, own_steps]
 
 
 def results(tf, folder):

@@ -145,6 +145,16 @@ def test_each_seeded_node_has_its_own_stream(tensorflow):
     assert_same(program, tensorflow)
 
 
+def test_a_seeded_sampler_starts_anew_in_each_function(tensorflow):
+    def program(tf):
+        tf.random.set_seed(5)
+        sample = tf.random.log_uniform_candidate_sampler
+        first, second = (tf.function(lambda: sample(tf.ones([1, 1], tf.int64), 1, 3, True, 99, 2)[0]) for _ in "12")
+        return [first(), first(), second()]
+
+    assert_same(program, tensorflow)
+
+
 @pytest.mark.parametrize("seed", [1, None])
 def test_each_iterator_starts_its_streams_anew(seed, tensorflow):
     def program(tf):

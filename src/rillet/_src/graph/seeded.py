@@ -14,8 +14,7 @@ from rillet._src.ops import streams
 
 
 def _is_seeded(node: Operation) -> bool:
-    op = node.definition
-    return op.composite and op.stateful and bool(node.attrs.get("seed") or node.attrs.get("seed2"))
+    return node.definition.stateful and bool(node.attrs.get("seed") or node.attrs.get("seed2"))
 
 
 def _holds_seeded(node: Operation) -> bool:
@@ -51,7 +50,7 @@ def _copy(graph: FuncGraph, node: Operation, inputs: list[SymbolicTensor], path:
         return with_own_streams(value, f"{path}/{key}") if isinstance(value, Function) else value
 
     op, attrs = node.definition, node.attrs
-    if _is_seeded(node):
+    if _is_seeded(node) and op.composite:  # A kernel shares a stream with its like in this function.
         count = len(graph.nodes)
         try:
             with setting(streams.current_node, path):

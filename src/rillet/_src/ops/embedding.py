@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rillet._src.core import dtypes, nest
+from rillet._src.core.context import current
 from rillet._src.core.conversion import convert_to_tensor, is_tensor
 from rillet._src.core.tensor import Tensor
 from rillet._src.ops import (
@@ -105,13 +106,22 @@ def _entries(ids: Any, weights: Any) -> tuple[Any, Tensor | None]:
     return ids, None if weights is None else weights.values
 
 
+def _entry_rows(params: Any, ids: Tensor, strategy: str, max_norm: Any, name: str | None = None) -> Tensor:
+    """The rows at a vector of ids. The gradient names each row once, since Keras's optimizers square its slices."""
+    scope = current.get()
+    if scope.context.eager and not scope.tapes:
+        return lookup(params, ids, strategy, name, max_norm=max_norm)
+    distinct, places = searching.unique(ids)
+    return gathering.gather(lookup(params, distinct, strategy, name, max_norm=max_norm), places)
+
+
 def lookup_sparse(
     params: Any, sp_ids: Any, sp_weights: Any, partition_strategy: str = "mod", name: str | None = None,
     combiner: str | None = None, max_norm: Any = None, allow_fast_lookup: bool = False,
 ) -> Tensor:  # fmt: skip
     """`embedding_lookup_sparse`, with a choice of how ids are spread over the shards."""
     ids, weights = _entries(sp_ids, sp_weights)
-    rows, bags = lookup(params, ids.values, partition_strategy, name, max_norm=max_norm), ids.indices[:, 0]
+    rows, bags = _entry_rows(params, ids.values, partition_strategy, max_norm, name), ids.indices[:, 0]
     return _combined(rows, bags, weights, arithmetic.maximum(reductions.reduce_max(bags), -1) + 1, combiner or "mean")
 
 
@@ -136,15 +146,13 @@ def safe_lookup_sparse(
     kept = searching.where(valid)[:, 0]
     strides = scans.cumprod(outer, exclusive=True, reverse=True)
     bags = reductions.reduce_sum(gathering.gather(ids.indices, kept)[:, :-1] * strides, 1)
-
-    def rows_at(ids: Any) -> Tensor:
-        return lookup(embedding_weights, ids, partition_strategy, max_norm=max_norm)
-
+    rows = _entry_rows(embedding_weights, gathering.gather(ids.values, kept), partition_strategy, max_norm)
     weights, count = None if weights is None else gathering.gather(weights, kept), reductions.reduce_prod(outer)
-    result = _combined(rows_at(gathering.gather(ids.values, kept)), bags, weights, count, combiner or "mean")
+    result = _combined(rows, bags, weights, count, combiner or "mean")
     if default_id is not None:
         sizes = segments.unsorted_segment_sum(creation.ones_like(bags), bags, count)
-        result = logic.select(_against(sizes > 0, result), result, rows_at(default_id))
+        default = lookup(embedding_weights, default_id, partition_strategy, max_norm=max_norm)
+        result = logic.select(_against(sizes > 0, result), result, default)
     return shaping.reshape(result, joining.concat([outer, shaping.shape(result, dtypes.int64)[1:]], 0), name=name)
 
 
