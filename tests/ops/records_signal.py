@@ -129,9 +129,13 @@ RECORDS = [
     ),
     Record("signal.vorbis_window", [Call(8), Call(5)], [Call(8, "int32")]),
     Record("signal.kaiser_window", [Call(8), Call(5, 3.0), Call(1)]),
+    Record("signal.kaiser_bessel_derived_window", [Call(8), Call(10, 3.0)]),
     Record(
-        "signal.kaiser_bessel_derived_window",
-        [Call(8), Call(10, 3.0)],
+        "kaiser windows of tensors",
+        [Call(np.array(length, "int32"), np.array(4.0)) for length in (2, 7)],
+        run=lambda tf, *args: [
+            window(*args, tf.float64) for window in (tf.signal.kaiser_window, tf.signal.kaiser_bessel_derived_window)
+        ],
     ),
     Record(
         "signal.stft",
