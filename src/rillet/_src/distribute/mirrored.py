@@ -103,7 +103,9 @@ class MirroredExtended(StrategyExtended):
         copies = dict(enumerate(var.values if isinstance(var, DistributedVariable) else [var]))
         if (replica := get_replica_context()) is not None:  # Every replica calls this, and each copy changes once.
             if not isinstance(var, DistributedVariable):
-                return replica.merge_call(lambda _, *given: self.update(var, fn, *given, group), [args, kwargs])
+                return replica.merge_call(
+                    lambda _, *own, **named: self.update(var, fn, own, named, group), args, kwargs
+                )
             copies = {rank: copy for rank, copy in copies.items() if var._rank() in (rank, None)}
         results = []
         for rank, copy in copies.items():
