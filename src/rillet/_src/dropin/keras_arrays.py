@@ -50,7 +50,7 @@ def shorten(module: ModuleType) -> None:
         if not (_is_in_order(adapter) and adapter._size > 0):
             return own(adapter)
         arrays = adapter._inputs
-        if not all([_is_ready(leaf, floatx()) for leaf in nest.flatten(arrays)]):
+        if not all(_is_ready(leaf, floatx()) for leaf in nest.flatten(arrays)):
             arrays = convert(arrays, target_backend="tensorflow")
             if not _DENSE.issuperset(map(type, nest.flatten(arrays))):
                 return own(adapter)
