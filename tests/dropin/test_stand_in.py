@@ -3,6 +3,7 @@
 import importlib
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -235,3 +236,17 @@ context._reset_context()
 print(registry.get_name(own), registry.get_name(tf.TensorSpec), len(tf.config.list_logical_devices()))
 """
     assert python(source, "-m", "rillet", "exec", "program.py") == "test.Own tf.TensorSpec 1\n"
+
+
+def test_a_keras_file_with_rillets_old_names_is_upgraded_as_the_changelog_says(python):
+    """The file holds a `GroupQueryAttention` whose weights are filled with their numbers."""
+    source = """
+import sys, keras
+keras.Layer.__dir__ = object.__dir__
+model = keras.models.load_model(sys.argv[1])
+del keras.Layer.__dir__
+model.save("upgraded.keras")
+print([set(weight.flat) == {n} for n, weight in enumerate(keras.models.load_model("upgraded.keras").get_weights())])
+"""
+    old = Path(__file__).with_name("private_layers.keras")
+    assert python(source, "-m", "rillet", "exec", "program.py", old) == f"{[True] * 8}\n"

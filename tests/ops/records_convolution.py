@@ -181,7 +181,7 @@ RECORDS = [
             Call(IMAGES, FILTERS, [2, 3], "SAME"),
             Call(VOLUMES, CUBES, padding="SAME", dilations=[2, 1, 2]),
         ],
-        bad=[Call(floats(2, 2), floats(2, 2)), Call(IMAGES, FILTERS, [1, 2], dilations=[2, 1])],
+        bad=[Call(floats(2, 2), floats(2, 2))],
     ),
     Record("compat.v1.nn.conv2d", [Call(IMAGES, filter=FILTERS, **STRIDED)]),
     Record("compat.v1.nn.convolution", [Call(IMAGES, FILTERS, "SAME", None, [2, 1])]),

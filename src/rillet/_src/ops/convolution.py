@@ -164,11 +164,6 @@ def convolution(
     input = convert_to_tensor(input)
     filters = convert_to_tensor(filters, dtype_hint=input.dtype)
     count = _spatial_count("convolution", filters.shape.rank, input.shape.rank)
-    if all(np.max(1 if steps is None else steps) > 1 for steps in (strides, dilations)):  # As TensorFlow refuses it.
-        raise ValueError(
-            f"`convolution` takes strides or dilations above 1, not both, but got {strides} and {dilations}. "
-            f"`conv{count}d` takes both."
-        )
     padding = padding.upper() if isinstance(padding, str) else padding
     return _convolve(count, input, filters, strides, padding, data_format, dilations, name)
 
