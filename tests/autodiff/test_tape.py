@@ -171,6 +171,28 @@ def test_embeddings_get_slices(run, wrap):
     assert run(gradient, [1, 1]) == [[6, 8], [2, 4]]
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lambda tf, x: tf.gather(tf.cast(-x, tf.float64), [1, 1]),
+        lambda tf, x: tf.raw_ops.Gather(params=x, indices=[1, 1]),
+        lambda tf, x: tf.sparse.sparse_dense_matmul(tf.sparse.from_dense([[0.0, 1], [0, 2]]), x),
+        lambda tf, x: tf.nn.embedding_lookup_sparse(x, tf.sparse.from_dense([[1, 1]]), None),
+        lambda tf, x: tf.repeat(x, [0, 2], 0),
+        lambda tf, x: tf.boolean_mask(x, [False, True]),
+        lambda tf, x: tf.recompute_grad(lambda y: tf.gather(x, [1, 1]) * y)(tf.constant(2.0)),
+    ],
+)
+def test_gradients_are_slices_where_tensorflows_are(rows, tensorflow):
+    def gradient(tf):
+        table = tf.Variable(M)
+        with tf.GradientTape() as tape:
+            y = rows(tf, table)
+        return [np.array(part).tolist() for part in tf.nest.flatten(tape.gradient(y, table), expand_composites=True)]
+
+    assert gradient(tf) == gradient(tensorflow)
+
+
 def test_a_gradient_uses_the_value_that_was_read(run):
     v = tf.Variable(3.0)
 

@@ -28,7 +28,7 @@ Gradients: TypeAlias = Sequence[Gradient | None]
 
 # Rules `(step, grads, wanted)` for ops that must tell a missing gradient from a zero, by op name.
 STEP_RULES: dict[str, Callable[[Step, Gradients, Sequence[bool]], Gradients]] = {}
-_KEEPS_SLICES = ("ReadVariableOp", "Identity")
+_KEEPS_SLICES = ("ReadVariableOp", "Identity", "Cast", "Neg")
 # Their last output matters only to second derivatives, so their rules get `None` for it rather than costly zeros.
 _TAKES_NONE = ("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits", "CTCLoss", "CTCLossV2")
 

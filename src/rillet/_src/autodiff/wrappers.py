@@ -9,6 +9,7 @@ from typing import Any
 from rillet._src.autodiff.backward import Recording
 from rillet._src.autodiff.custom import custom_gradient
 from rillet._src.autodiff.tape import GradientTape
+from rillet._src.autodiff.values import dense
 from rillet._src.core import nest
 from rillet._src.core.context import current, using
 from rillet._src.core.tensor import Tensor
@@ -46,7 +47,8 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
             with GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(list(sources.values()))
                 outputs = as_outputs(f(*copies[0], **copies[1]))[1]
-            found = dict(zip(sources, tape.gradient(outputs, list(sources.values()), grads)))
+            totals = tape.gradient(outputs, list(sources.values()), grads)
+            found = {key: None if total is None else dense(total) for key, total in zip(sources, totals)}
             of_leaves = [found.pop(id(leaf), None) for leaf in leaves]
             return (of_leaves, [found[id(variable)] for variable in variables]) if variables else of_leaves
 

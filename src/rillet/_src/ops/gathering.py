@@ -133,6 +133,11 @@ def gather(
     return gather_op(params, indices, batch_dims if axis is None else axis, batch_dims=batch_dims, name=name)
 
 
+def gather_with_dense_gradient(params: Tensor, indices: Tensor, axis: int = 0, name: str | None = None) -> Tensor:
+    """For functions that gather here but not in TensorFlow, so that their callers expect no `IndexedSlices`."""
+    return gather(params if axis else shaping.reshape(params, shaping.shape(params)), indices, axis=axis, name=name)
+
+
 def _index_depth(shape: Shape, indices: Spec) -> int:
     """How many leading axes of `shape` each index addresses."""
     if not indices.shape:
@@ -386,4 +391,4 @@ def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: str | None = "b
         sizes = shaping.shape(tensor)
         tensor = shaping.reshape(tensor, joining.concat([sizes[:first], [shaping.size(mask)], sizes[last:]], 0))
     chosen = searching.where(shaping.reshape(mask, [-1]))
-    return gather(tensor, chosen[:, 0], axis=first, name=name)
+    return gather_with_dense_gradient(tensor, chosen[:, 0], first, name)

@@ -237,7 +237,8 @@ def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None =
     # A negative count becomes the total, which `range` refuses.
     least = reductions.reduce_min(repeats)
     slots = creation.range(logic.select(least < 0, least, reductions.reduce_sum(repeats)))
-    return gathering.gather(input, searching.searchsorted(scans.cumsum(repeats), slots, "right"), axis=axis, name=name)
+    sources = searching.searchsorted(scans.cumsum(repeats), slots, "right")
+    return gathering.gather_with_dense_gradient(input, sources, axis, name)
 
 
 def meshgrid(*args: Any, indexing: str = "xy", name: str | None = "meshgrid") -> list[Tensor]:

@@ -164,7 +164,8 @@ def dense_matmul_op(
     shape, targets = shaping.shape(b, dtypes.int64), a_indices[:, outer]
     _require(logic.equal(a_shape[inner], shape[0]), "the inner sizes must match:", a_shape, shape)
     _require(targets >= 0, "indices cannot be negative:", a_indices)
-    terms = (casting.conj(a_values) if adjoint_a else a_values)[:, None] * gathering.gather(b, a_indices[:, inner])
+    rows = gathering.gather_with_dense_gradient(b, a_indices[:, inner])
+    terms = (casting.conj(a_values) if adjoint_a else a_values)[:, None] * rows
     return segments.unsorted_segment_sum(terms, targets, a_shape[outer])
 
 
