@@ -19,7 +19,7 @@ def convolutional(tf, folder):
     model.compile(tf.optimizers.Adam(0.01), LOSS, metrics=["accuracy"])
     history = model.fit(IMAGES, LABELS, batch_size=10, epochs=3, verbose=0).history
     model.save(f"{folder}/model.keras")
-    model.export(f"{folder}/exported", verbose=False)
+    model.export(f"{folder}/exported")
     tf.train.Checkpoint(model=model).write(f"{folder}/checkpoint")
     loaded = tf.keras.models.load_model(f"{folder}/model.keras")
     return {"loss": history["loss"], "weights": model.get_weights(), "outputs": loaded.predict(IMAGES, verbose=0)}
@@ -69,7 +69,7 @@ def operations(tf, folder):
         ops.select([x > 0.7, x > 0.3], [x, -x], 5),
         tf.sparse.to_dense(ops.matmul(sparse, sparse)),
         tf.scatter_nd(tf.constant([[1]], tf.int64), [2.0], (tf.shape(x)[0],)),
-        ops.image.gaussian_blur(IMAGES[:1]),
+        ops.image.gaussian_blur(IMAGES[:1]) if hasattr(ops.image, "gaussian_blur") else 0,  # From Keras 3.9.
         ops.cond(x[0, 0] > 0, lambda: x, lambda: -x),
     ]
 

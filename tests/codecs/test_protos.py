@@ -7,6 +7,7 @@ from hypothesis.extra import numpy as arrays
 import rillet as tf
 from rillet._src.codecs import protos
 
+PACKAGES = {"BoolValue": "google.protobuf", "SnapshotMetadataRecord": "tensorflow.data.experimental"}
 OPTIONS = {"ConfigProto", "GPUOptions", "RewriterConfig", "RunOptions", "RunMetadata"}  # Declared in part.
 
 
@@ -28,12 +29,12 @@ def check_message(mine, theirs):
 
 
 def test_messages_are_tensorflows(tensorflow):
-    from tensorflow.core.protobuf import tensor_bundle_pb2  # noqa: F401
+    from tensorflow.core.protobuf import snapshot_pb2, tensor_bundle_pb2  # noqa: F401
     from tensorflow.core.util import saved_tensor_slice_pb2
 
     pool = saved_tensor_slice_pb2.DESCRIPTOR.pool
     for name, mine in protos.GraphDef.DESCRIPTOR.file.message_types_by_name.items():
-        package = "google.protobuf" if name == "BoolValue" else "tensorflow"
+        package = PACKAGES.get(name, "tensorflow")
         check_message(mine, pool.FindMessageTypeByName(f"{package}.{name}"))
 
 

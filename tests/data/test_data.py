@@ -395,6 +395,15 @@ def test_mistakes_raise_tensorflows_errors(mistake, tensorflow):
     assert kinds[0] == kinds[1]
 
 
+@pytest.mark.parametrize("initial", [None, [0.8, 0.2], [0.5, 0.5]])
+def test_rejection_resample_keeps_tensorflows_elements(initial, tensorflow):
+    def elements(tf):
+        pairs = tf.data.Dataset.range(60).enumerate()
+        return plain(list(pairs.rejection_resample(lambda x, _: tf.cast(x % 5 == 0, tf.int32), [0.5] * 2, initial, 1)))
+
+    assert elements(rillet) == elements(tensorflow)
+
+
 def test_a_generator_yields_optionals_that_have_no_spec():
     empty, spec = rillet.experimental.Optional.empty(None), (rillet.TensorSpec([]), rillet.OptionalSpec(None))
     [(number, optional)] = rillet.data.Dataset.from_generator(lambda: [(1.0, empty)], output_signature=spec)

@@ -233,6 +233,8 @@ SavedSliceMeta: 1 name string, 2 shape TensorShapeProto, 3 type DataType, 4 slic
 SavedTensorSliceMeta: 1 tensor SavedSliceMeta*, 2 versions VersionDef
 SavedSlice: 1 name string, 2 slice TensorSliceProto, 3 data TensorProto
 SavedTensorSlices: 1 meta SavedTensorSliceMeta, 2 data SavedSlice
+SnapshotMetadataRecord: 1 graph_hash string, 2 run_id string, 3 creation_timestamp int64, 4 version int64,
+    5 dtype DataType*, 6 num_elements int64, 1000 finalized bool
 CheckpointState: 1 model_checkpoint_path string, 2 all_model_checkpoint_paths string*,
     3 all_model_checkpoint_timestamps double*, 4 last_preserved_timestamp double
 """

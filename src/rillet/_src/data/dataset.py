@@ -220,6 +220,9 @@ class Dataset(CompositeTensor, Trackable, structure.Described):
         traced, spec = tracing.traced(function, self.element_spec)
         return build(mapping.Map, spec, [self], traced, workers)
 
+    def _keyed(self, key_func: Function) -> Dataset:
+        return self._map(lambda element: (tracing.spread(key_func)(element), element))
+
     def map(
         self,
         map_func: Function,
@@ -236,6 +239,14 @@ class Dataset(CompositeTensor, Trackable, structure.Described):
 
     def filter(self, predicate: Function, name: Name = None) -> Dataset:
         return self._then(mapping.Filter, self._predicate(predicate))
+
+    def rejection_resample(
+        self, class_func: Function, target_dist: Any, initial_dist: Any = None, seed: Any = None, name: Name = None
+    ) -> Dataset:
+        """Pairs of a class and an element, in which the classes occur as often as `target_dist` says."""
+        from rillet._src.data.resampling import resampled
+
+        return resampled(self, class_func, target_dist, initial_dist, seed)
 
     def take_while(self, predicate: Function, name: Name = None) -> Dataset:
         return self._then(mapping.TakeWhile, self._predicate(predicate))
@@ -319,6 +330,28 @@ class Dataset(CompositeTensor, Trackable, structure.Described):
         if isinstance(filename, Tensor):
             return self._then(buffering.FileCache, scalar(filename, "filename", dtypes.string))
         return self._then(buffering.FileCache, as_path(filename)) if filename else self._then(buffering.Cache)
+
+    def save(
+        self, path: Any, compression: str | None = None, shard_func: Function | None = None, checkpoint_args: Any = None
+    ) -> None:
+        """Writes the elements to a folder, for `load`. `shard_func` gives each the number of its file."""
+        from rillet._src.data import storage
+
+        if checkpoint_args:
+            raise NotImplementedError("`checkpoint_args` is not supported: a save that is interrupted starts again.")
+        storage.save(self, as_path(path), compression, shard_func)
+
+    @staticmethod
+    def load(
+        path: Any, element_spec: Any = None, compression: str | None = None, reader_func: Function | None = None,
+        wait: bool = False,
+    ) -> Dataset:  # fmt: skip
+        """What `save` wrote. The shards take turns, unless `reader_func` joins the dataset of them in another way."""
+        from rillet._src.data import storage
+
+        if wait:
+            raise NotImplementedError("`wait` is for the `tf.data` service, which rillet lacks.")
+        return storage.load(as_path(path), element_spec, compression, reader_func)
 
     def prefetch(self, buffer_size: Any, name: Name = None) -> Dataset:
         return self._then(buffering.Prefetch, scalar(AUTOTUNE if buffer_size is None else buffer_size, "buffer_size"))

@@ -40,6 +40,7 @@ enumerate_dataset = _for_apply(Dataset.enumerate)
 group_by_window = _for_apply(Dataset.group_by_window)
 ignore_errors = _for_apply(Dataset.ignore_errors)
 map_and_batch = _for_apply(_map_and_batch)
+rejection_resample = _for_apply(Dataset.rejection_resample)
 scan = _for_apply(Dataset.scan)
 shuffle_and_repeat = _for_apply(_shuffle_and_repeat)
 take_while = _for_apply(Dataset.take_while)
@@ -47,6 +48,13 @@ unbatch = _for_apply(Dataset.unbatch)
 unique = _for_apply(Dataset.unique)
 
 Counter, RandomDataset, sample_from_datasets = Dataset.counter, Dataset.random, Dataset.sample_from_datasets
+load = Dataset.load
+
+
+def save(
+    dataset: Dataset, path: Any, compression: str | None = None, shard_func: Any = None, checkpoint_args: Any = None
+) -> None:
+    dataset.save(path, compression, shard_func, checkpoint_args)
 
 
 def cardinality(dataset: Dataset) -> Any:

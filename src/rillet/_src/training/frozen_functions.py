@@ -12,7 +12,7 @@ from rillet._src.core.tensor import Tensor
 from rillet._src.graph.function import Function, plain_spec
 from rillet._src.graph.graph import Graph
 from rillet._src.graph.importer import import_graph_def
-from rillet._src.graph.nodes import Operation
+from rillet._src.graph.nodes import Operation, SymbolicTensor
 from rillet._src.ops import basic, calls, variables
 from rillet._src.ops.variable import variables_of
 from rillet._src.runtime.concrete import ConcreteFunction
@@ -26,9 +26,10 @@ def _under_its_name(node: Operation, values: dict[int, Tensor], run: Any) -> lis
     return execute(node.definition, [values[id(tensor)] for tensor in node.inputs], node.attrs, node.name)
 
 
-def _frozen_graph(function: Function, feeds: Sequence[Tensor]) -> tuple[Any, dict[str, Tensor], list[str]]:
+def _frozen_graph(function: Function, feeds: Sequence[SymbolicTensor]) -> tuple[Any, dict[str, Tensor], list[str]]:
     """The `GraphDef`, the handles of tables and the like by their placeholders' names, and the names of the outputs."""
     values, handles = {}, {}
+    outer: Any
     with Graph().as_default() as graph:
         inputs = [graph.placeholder(plain_spec(tensor), tensor.op.name) for tensor in feeds]
         # As in TensorFlow, the outputs are `Identity`, `Identity_1` and so on, so no other node may take those names.
@@ -56,7 +57,7 @@ def convert_variables_to_constants_v2(
     """`func` with constants for its variables. It returns a flat list. Calls are inlined, and loops stay whole."""
     if not isinstance(func, ConcreteFunction):
         raise TypeError(f"`func` must be a concrete function, but is {func!r}. Use `get_concrete_function`.")
-    feeds = func.inputs[: len(func.inputs) - len(func.captured_inputs)]
+    feeds = func.function.inputs[: len(func.inputs) - len(func.captured_inputs)]
     graph_def, handles, results = _frozen_graph(func.function, feeds)
     whole = wrap_function(lambda: import_graph_def(graph_def, handles, name=""), [])
     return whole.prune([tensor.op.name + ":0" for tensor in feeds], results)
