@@ -55,7 +55,7 @@ def saving(tf, folder):
     tf.train.Checkpoint(model=unbuilt).restore(tf.train.Checkpoint(model=model).save(f"{folder}/late"))
     tf.saved_model.save(model, f"{folder}/saved")
     holder = tf.keras.Model()
-    holder._wrapped, holder.built = model, True
+    holder._wrapped, holder._self_attention, holder.built = model, unbuilt, True
     holder.save_weights(f"{folder}/private.weights.h5")
     shape = tf.keras.utils.serialize_keras_object(x.shape)
     return unbuilt(x), tf.saved_model.load(f"{folder}/saved").signatures["serving_default"](x), shape

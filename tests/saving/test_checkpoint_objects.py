@@ -292,3 +292,14 @@ def test_the_ops_write_slices_and_merge_them(tensorflow, tmp_path):
         assert library.train.load_variable(path, "n2") == 2
     with pytest.raises(tf.errors.InvalidArgumentError, match="used twice"):
         tf.raw_ops.SaveV2(prefix=merged, tensor_names=["a", "a"], shape_and_slices=["", ""], tensors=[1, 2])
+
+
+def test_an_attribute_named_self_attention_is_saved(tmp_path):
+    module = tf.Module()
+    module._self_attention = tf.Variable(1.0)
+    path = tf.train.Checkpoint(module=module).write(str(tmp_path / "checkpoint"))
+    tf.saved_model.save(module, str(tmp_path / "model"))
+    module._self_attention.assign(2.0)
+    tf.train.Checkpoint(module=module).read(path)
+    assert module._self_attention == tf.saved_model.load(str(tmp_path / "model"))._self_attention == 1
+    assert len(module.variables) == 1

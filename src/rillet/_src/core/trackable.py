@@ -14,6 +14,11 @@ from typing import Any
 from rillet._src.core.waiting import WAITING, StandIn
 
 
+def _is_bookkeeping(name: str) -> bool:
+    """Not every name that starts with `_self_` is: transformers have a `_self_attention_layer`."""
+    return name.startswith("_rillet_") or name == "_self_tracked"
+
+
 class Trackable:
     """An object with named children that are saved with it."""
 
@@ -22,7 +27,7 @@ class Trackable:
 
     def __dir__(self) -> list[str]:
         """Without our bookkeeping. Keras looks for layers in each attribute, and names their weights after it."""
-        return [name for name in super().__dir__() if not name.startswith("_self_")]
+        return [name for name in super().__dir__() if not _is_bookkeeping(name)]
 
     def _track_trackable(self, trackable: Any, name: str, overwrite: bool = False) -> Any:
         if not isinstance(trackable, Trackable):
@@ -70,7 +75,7 @@ class AutoTrackable(Trackable):
         attributes = self.__dict__
         if not attributes.get("_self_setattr_tracking", True) and isinstance(value, list | dict):
             # `None` stands for later values too: Keras replaces these lists, with their items in other places.
-            attributes["_self_untracked"] = attributes.get("_self_untracked", {}) | {name: None}
+            attributes["_rillet_untracked"] = attributes.get("_rillet_untracked", {}) | {name: None}
         if WAITING in attributes:
             self._resume_restores(name)
 
@@ -81,11 +86,11 @@ class AutoTrackable(Trackable):
     def _named_parts(self) -> Mapping[str, Any]:
         members = [item for cls in type(self).__mro__[:-1] for item in vars(cls).items()]
         methods = {name: getattr(self, name) for name, member in members if isinstance(member, Trackable)}
-        untracked = vars(self).get("_self_untracked", {})
+        untracked = vars(self).get("_rillet_untracked", {})
         return methods | {
             name: value
             for name, value in vars(self).items()
-            if not name.startswith("_self_") and untracked.get(name, 0) not in (id(value), None)
+            if not _is_bookkeeping(name) and untracked.get(name, 0) not in (id(value), None)
         }
 
 
@@ -102,7 +107,7 @@ def no_automatic_dependency_tracking(method: Callable[..., Any]) -> Callable[...
         finally:
             attributes["_self_setattr_tracking"] = before.get("_self_setattr_tracking", True)
             changed = {name: id(value) for name, value in attributes.items() if before.get(name) is not value}
-            attributes["_self_untracked"] = attributes.get("_self_untracked", {}) | changed
+            attributes["_rillet_untracked"] = attributes.get("_rillet_untracked", {}) | changed
 
     return untracked
 
@@ -139,13 +144,13 @@ def as_trackable(value: Any) -> Trackable | None:
     if isinstance(value, tuple) and all(as_trackable(item) is None for item in value):
         return None
     snapshot = DictWrapper(value) if isinstance(value, dict) else ListWrapper(value)
-    vars(snapshot)["_self_source"] = value
+    vars(snapshot)["_rillet_source"] = value
     return snapshot
 
 
 def source_of(node: Any) -> Any:
     """The container that a node is a snapshot of, or else the node."""
-    return vars(node).get("_self_source", node) if isinstance(node, ListWrapper | DictWrapper) else node
+    return vars(node).get("_rillet_source", node) if isinstance(node, ListWrapper | DictWrapper) else node
 
 
 def wrap_or_unwrap(value: Any) -> Any:

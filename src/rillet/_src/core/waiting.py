@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable
 from typing import Any, Protocol
 
-WAITING = "_self_waiting"
+WAITING = "_rillet_waiting"
 
 
 class Wait(Protocol):

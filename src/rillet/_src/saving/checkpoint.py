@@ -113,7 +113,7 @@ class Checkpoint(AutoTrackable):
     def __init__(self, root: Any = None, **kwargs: Any) -> None:
         if root is not None:
             _require_trackable("root", root)
-        self._self_root = root
+        self._rillet_root = root
         own = {} if root is None else views.children_of(views.as_node(root))
         for name, value in sorted(kwargs.items()):
             _require_trackable(name, value)
@@ -138,7 +138,7 @@ class Checkpoint(AutoTrackable):
         return vars(self)["save_counter"]
 
     def _graph(self, with_slots: bool = True) -> views.ObjectGraph:
-        root = self if self._self_root is None else views.as_node(self._self_root)
+        root = self if self._rillet_root is None else views.as_node(self._rillet_root)
         attached = {} if root is self else views.children_of(self)
 
         def children(node: Any) -> dict[str, Any]:
@@ -190,7 +190,7 @@ class Checkpoint(AutoTrackable):
         """Restores what `write` wrote. Objects that are attached later get their values then."""
         if save_path is None:
             return restoring.Status(None, self._graph)
-        roots = [self] if self._self_root is None else [source_of(views.as_node(self._self_root)), self]
+        roots = [self] if self._rillet_root is None else [source_of(views.as_node(self._rillet_root)), self]
         return restoring.Status(restoring.restore(open_checkpoint(path_text(save_path)), roots), self._graph)
 
     def restore(self, save_path: Any, options: CheckpointOptions | None = None) -> restoring.Status:

@@ -90,7 +90,7 @@ class _Loader:
                     self.objects[slot.original_variable_node_id],
                     self.objects[slot.slot_variable_node_id],
                 )
-                parent._self_slots.setdefault(slot.slot_name, {})[original.ref()] = variable
+                parent._rillet_slots.setdefault(slot.slot_name, {})[original.ref()] = variable
             for key, function in parent.functions.items() if isinstance(parent, Signatures) else ():
                 _only_trace(function).as_signature(key, self.meta_graph.signature_def.get(key))
         reader = open_checkpoint(self.folder.checkpoint) if any(map(_has_state, self.nodes)) else None

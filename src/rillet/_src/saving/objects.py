@@ -25,14 +25,14 @@ class LoadedObject(AutoTrackable):
     """A saved object, whose attributes are its saved children."""
 
     def __init__(self) -> None:
-        self._self_slots: dict[str, dict[Any, Variable]] = {}  # An optimizer's: by name, then by their variables.
+        self._rillet_slots: dict[str, dict[Any, Variable]] = {}  # An optimizer's: by name, then by their variables.
 
     def get_slot_names(self) -> list[str]:
-        return list(self._self_slots)
+        return list(self._rillet_slots)
 
     def get_slot(self, var: Variable, name: str) -> Variable:
         """What a loaded optimizer keeps for a variable."""
-        return self._self_slots[name][var.ref()]
+        return self._rillet_slots[name][var.ref()]
 
     def __repr__(self) -> str:
         names = [name for name in vars(self) if not name.startswith("_") or name == "__call__"]

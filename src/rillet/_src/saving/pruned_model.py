@@ -66,32 +66,32 @@ class PrunedModel(AutoTrackable):
     """What `saved_model.load` gives for a model of TensorFlow 1."""
 
     def __init__(self, folder: ModelFolder, meta_graph: Any) -> None:
-        self._self_folder, self._self_meta_graph, self._self_resources = folder, meta_graph, Resources()
-        self._self_variables: dict[Cell, Variable] = {}
+        self._rillet_folder, self._rillet_meta_graph, self._rillet_resources = folder, meta_graph, Resources()
+        self._rillet_variables: dict[Cell, Variable] = {}
         names, lock = self._open(), Lock()
         self.asset_paths = [Asset(folder.asset_path(asset.filename)) for asset in assets_of(meta_graph)]
         saved = signatures_of(meta_graph)
         functions = {key: LoadedFunction(partial(self._signature, key), lock, (), folder.main) for key in saved}
         self.signatures = Signatures({key: functions[key].as_signature(key, saved[key]) for key in saved})
-        meta_graphs.restore_variables(folder.checkpoint, meta_graph, names, self._self_resources)
+        meta_graphs.restore_variables(folder.checkpoint, meta_graph, names, self._rillet_resources)
         try:
             self.initializer()
         except NotFoundError:  # If ops are missing, name those of the signatures too.
             serving = [node for signature in saved.values() for node in signature_nodes(names, signature)]
-            require_supported(needed_nodes([], self._self_init_nodes) + serving)
+            require_supported(needed_nodes([], self._rillet_init_nodes) + serving)
             raise
 
     def _open(self) -> Namespace:
-        self._self_tables: dict[int, Any] = {}
+        self._rillet_tables: dict[int, Any] = {}
         self.graph = Graph()
-        self._self_names = names = add_nodes(self.graph, self._self_meta_graph.graph_def)
-        names.library.resources = self._self_resources
-        meta_graphs.locate_assets(self._self_folder, self._self_meta_graph, names)
-        self._self_init_nodes = meta_graphs.model_init_nodes(self._self_meta_graph, names)
+        self._rillet_names = names = add_nodes(self.graph, self._rillet_meta_graph.graph_def)
+        names.library.resources = self._rillet_resources
+        meta_graphs.locate_assets(self._rillet_folder, self._rillet_meta_graph, names)
+        self._rillet_init_nodes = meta_graphs.model_init_nodes(self._rillet_meta_graph, names)
         return names
 
     def __getstate__(self) -> dict[str, Any]:
-        remade = "graph", "_self_names", "_self_init_nodes", "_self_tables"
+        remade = "graph", "_rillet_names", "_rillet_init_nodes", "_rillet_tables"
         return {name: value for name, value in vars(self).items() if name not in remade}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -100,58 +100,58 @@ class PrunedModel(AutoTrackable):
 
     def initializer(self) -> None:
         """Runs the model's init op, as loading does."""
-        if self._self_init_nodes:
-            meta_graphs.run_once(self.graph, {}, self._self_init_nodes, self._self_resources)
+        if self._rillet_init_nodes:
+            meta_graphs.run_once(self.graph, {}, self._rillet_init_nodes, self._rillet_resources)
 
     @cached_property
     def variables(self) -> list[Variable]:
         """The model's variables, reference variables too."""
-        meta_graph = self._self_meta_graph
+        meta_graph = self._rillet_meta_graph
         saved = [
             each for key in ("variables", "local_variables") for each in meta_graphs.variable_defs(meta_graph, key)
         ]
-        nodes = dict.fromkeys(meta_graphs.node_named(self._self_names, each.variable_name) for each in saved)
+        nodes = dict.fromkeys(meta_graphs.node_named(self._rillet_names, each.variable_name) for each in saved)
         return [self._variable(self._cell(node)) for node in nodes if "shared_name" in node.attrs]
 
     def _named_parts(self) -> Mapping[str, Any]:
         """All state that has a value, also what is in no collection. A table goes as the entries that it has now."""
         listed = {variable._cell: None for variable in self.variables}
-        held = self._self_resources.everything()
+        held = self._rillet_resources.everything()
         cells = [
             cell
             for cell in listed | dict.fromkeys(x for _, x in held)
             if isinstance(cell, Cell) and cell.array is not None
         ]
         for name, table in held:
-            if id(table) not in self._self_tables and hasattr(table, "row_of"):
+            if id(table) not in self._rillet_tables and hasattr(table, "row_of"):
                 from rillet._src.ops.lookup import adopt_table
 
-                self._self_tables[id(table)] = adopt_table(table)
+                self._rillet_tables[id(table)] = adopt_table(table)
                 # The file's functions may find it by its name.
-                self._self_tables[id(table)]._known_as = name, self._self_names.library
-        state = {"variables": list(map(self._variable, cells)), "_tables": list(self._self_tables.values())}
+                self._rillet_tables[id(table)]._known_as = name, self._rillet_names.library
+        state = {"variables": list(map(self._variable, cells)), "_tables": list(self._rillet_tables.values())}
         return {**super()._named_parts(), **state}
 
     @cached_property
-    def _self_trainable(self) -> set[Cell]:
-        saved = meta_graphs.variable_defs(self._self_meta_graph, "trainable_variables")
-        nodes = [meta_graphs.node_named(self._self_names, each.variable_name) for each in saved]
+    def _rillet_trainable(self) -> set[Cell]:
+        saved = meta_graphs.variable_defs(self._rillet_meta_graph, "trainable_variables")
+        nodes = [meta_graphs.node_named(self._rillet_names, each.variable_name) for each in saved]
         return {self._cell(node) for node in nodes if "shared_name" in node.attrs}
 
     def _cell(self, node: Operation) -> Cell:
-        return cell_of_node(node, self._self_resources)
+        return cell_of_node(node, self._rillet_resources)
 
     def _variable(self, cell: Cell) -> Variable:
-        if cell not in self._self_variables:
-            self._self_variables[cell] = Variable.of_cell(cell, cell in self._self_trainable)
-        return self._self_variables[cell]
+        if cell not in self._rillet_variables:
+            self._rillet_variables[cell] = Variable.of_cell(cell, cell in self._rillet_trainable)
+        return self._rillet_variables[cell]
 
     def _function(self, name: str, feeds: Sequence[SymbolicTensor], fetches: Sequence[Any]) -> Function:
         targets = [fetch for fetch in fetches if isinstance(fetch, Operation)]
         results = [fetch for fetch in fetches if not isinstance(fetch, Operation)]
         distinct = list(dict.fromkeys(feeds))
         assets = self._assets_used(distinct, fetches)
-        pruned = prune(self.graph, [*distinct, *assets], results, targets, self._self_resources)
+        pruned = prune(self.graph, [*distinct, *assets], results, targets, self._rillet_resources)
         # Where several keys name one tensor, the last one counts, as it does in a session's `feed_dict`.
         unused = dict(zip(distinct, pruned.inputs))
         inputs = [
@@ -164,7 +164,7 @@ class PrunedModel(AutoTrackable):
     def _assets_used(self, feeds: Sequence[SymbolicTensor], fetches: Sequence[Any]) -> dict[SymbolicTensor, Tensor]:
         """Their paths are captured, not built in, so that they follow the model when it is saved elsewhere."""
         listed = [
-            meta_graphs.node_named(self._self_names, x.tensor_info.name) for x in assets_of(self._self_meta_graph)
+            meta_graphs.node_named(self._rillet_names, x.tensor_info.name) for x in assets_of(self._rillet_meta_graph)
         ]
         nodes = needed_nodes(feeds, fetches) if listed else []
         used = {
@@ -179,7 +179,7 @@ class PrunedModel(AutoTrackable):
         return self._variable(held).handle if isinstance(held, Cell) else handle
 
     def _signature(self, key: str) -> Parts:
-        names, signature = self._self_names, self._self_meta_graph.signature_def[key]
+        names, signature = self._rillet_names, self._rillet_meta_graph.signature_def[key]
         feeds = dict(sorted(signature_tensors(names, signature.inputs).items(), key=lambda item: item[0]))
         fetches = signature_tensors(names, signature.outputs)
         outputs = {name: _output_spec(signature.outputs[name], fetches.get(name)) for name in sorted(signature.outputs)}
