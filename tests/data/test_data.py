@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rillet
+from rillet._src.data.batch_sizes import compute_batch_size
 
 Pair = namedtuple("Pair", "left right")
 TABLE = np.arange(60, dtype=np.float32).reshape(20, 3)
@@ -409,3 +410,17 @@ def test_a_generator_yields_optionals_that_have_no_spec():
     [(number, optional)] = rillet.data.Dataset.from_generator(lambda: [(1.0, empty)], output_signature=spec)
     assert number == 1 and not optional.has_value()
     assert not rillet.OptionalSpec(spec[0]).is_compatible_with(empty)
+
+
+def test_batch_sizes_are_found_as_in_tensorflow(tensorflow):
+    from tensorflow.python.data.experimental.ops import distribute
+
+    def datasets(D):
+        rows = D.range(20)
+        threes = rows.batch(3)
+        yield from (threes, threes.map(abs), rows.batch(4, True).map(abs), rows.padded_batch(5))
+        yield threes.shuffle(2).cache().repeat().skip(1).take(3).shard(2, 0).prefetch(1)
+        yield from (D.zip(threes, threes), D.zip(threes, rows.batch(4)), threes.concatenate(threes))
+
+    expected = [int(distribute.compute_batch_size(each)) for each in datasets(tensorflow.data.Dataset)]
+    assert [int(compute_batch_size(each)) for each in datasets(rillet.data.Dataset)] == expected

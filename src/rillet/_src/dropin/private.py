@@ -11,6 +11,7 @@ from rillet._src.core.conversion import convert_to_tensor, is_tensor
 from rillet._src.core.lifting import init_scope
 from rillet._src.core.tensor import EagerTensor, Tensor
 from rillet._src.core.type_specs import CompositeTensor
+from rillet._src.data.batch_sizes import compute_batch_size
 from rillet._src.data.dataset import Dataset
 from rillet._src.distribute import strategy
 from rillet._src.distribute.inputs import DistributedDataset
@@ -62,6 +63,7 @@ MODULES: dict[str, Mapping[str, Any]] = {
     "experimental": _named(adapters.RowPartition),
     "experimental.numpy": _named(adapters.finfo, adapters.select),
     "python.client.device_lib": _named(adapters.list_local_devices),
+    "python.data.experimental.ops.distribute": _named(compute_batch_size),
     "python.eager.context": {
         "context": adapters.EagerContext,
         "_reset_context": adapters.reset_context,
