@@ -109,7 +109,8 @@ class _Loader:
         names: dict[str, set[str]] = {}
         for name, alias in self.meta_graph.meta_info_def.function_aliases.items():
             names.setdefault(alias, set()).add(name)
-        functions, traces = {}, {}
+        functions = {}
+        traces: dict[str, Any] = {}
         for node, made in zip(self.nodes, self.objects):
             if node.HasField("function"):
                 functions[frozenset(node.function.concrete_functions)] = made
