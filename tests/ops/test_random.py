@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rillet
+from rillet._src.backends.cpu import timeline
 
 SEED, KEY, COUNTER = [1, 2], np.array([3], np.uint64), np.array([4, 5], np.uint64)
 MANY = 20_000
@@ -143,6 +144,23 @@ def test_each_seeded_node_has_its_own_stream(tensorflow):
         return tf.nest.flatten([results, twice()])
 
     assert_same(program, tensorflow)
+
+
+def test_seeded_draws_after_writes_need_no_host_and_follow_the_batch(tensorflow):
+    def program(tf):
+        tf.random.set_seed(5)
+        total = tf.Variable(0.0)
+
+        @tf.function(input_signature=[tf.TensorSpec([None, 3])])
+        def step(x):
+            total.assign_add(tf.reduce_sum(tf.random.normal(tf.shape(x))))
+            return tf.nn.dropout(tf.concat([x, x], 0) + total, 0.5)
+
+        return [step(tf.ones([rows, 3])) for rows in (2, 5, 1, 0, 5)]
+
+    with timeline.recording() as recording:
+        assert_same(program, tensorflow)
+        assert not [event for event in recording.take() if event.label.what.startswith("host ")]
 
 
 def test_a_seeded_sampler_starts_anew_in_each_function(tensorflow):

@@ -27,6 +27,7 @@ class Buffer:
     - `input`, `bound`: the array in a register, which for `bound` is the same on every call
     - `weight`, `state`: the variable in a register, which for `state` the program writes
     - `constant`: an array
+    - `draw`: where a call's stretch of a random stream starts, given the stream's name and the stretch's length
     - `output`: a new array for each call; `prepared`: one that is kept until a weight changes
     - `temporary`: part of the arena
     """

@@ -356,6 +356,6 @@ class Specialiser(Context):
             return self.stored(shape, slot.dtype, "bound" if bound else "input", slot.register)
 
     def stored(self, shape: Any, dtype: DType, kind: str, key: Any) -> Stored:
-        region = self.main if kind == "input" else self.main.path[0]
+        region = self.main if kind in ("input", "draw") else self.main.path[0]
         with values.within(self.main):
             return Stored(shape, Buffer(dtype, product([values.extent(size) for size in shape]), region, kind, key))

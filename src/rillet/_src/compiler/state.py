@@ -18,13 +18,15 @@ from rillet._src.core import dtypes
 from rillet._src.core.dtypes import DType
 from rillet._src.core.op import Op
 from rillet._src.core.signature import Attrs
+from rillet._src.ops import streams
 from rillet._src.ops import variables as variable_ops
 
 if TYPE_CHECKING:
     from rillet._src.compiler.specialisation import Specialiser
 
 # Stateful ops that change nothing that the program can see.
-READERS = variable_ops.READERS | {"LookupTableFindV2", "_LookupTableFindSome", "LookupTableSizeV2", "_FreshKeyCounter"}
+READERS = variable_ops.READERS | {"LookupTableFindV2", "_LookupTableFindSome", "LookupTableSizeV2"}
+READERS |= {"_FreshKeyCounter", "_NextKeyCounter"}
 _WORLD, _SOME_RESOURCE, _EACH_RESOURCE = "world", "some resource", "each resource"
 
 
@@ -159,6 +161,20 @@ def _fresh_key(specialiser: Specialiser, op: Op, inputs: list[Slot], attrs: Attr
     return outputs
 
 
+def _next_key(specialiser: Specialiser, op: Op, inputs: list[Slot], attrs: Attrs) -> list[Slot]:
+    """A seeded draw whose length follows from sizes gets its place in the stream just before the call."""
+    count: Any = inputs[0]
+    if values.current_region.get() is not specialiser.main or not count.is_known:
+        raise UnsupportedError
+    seed, seed2 = attrs["seed"], attrs["seed2"]
+    draw = streams.name_of(attrs["user"], seed, seed2), count.known.item() * attrs["stride"]
+    key, high = (values.filled((1,), number % 2**64, dtypes.uint64) for number in (seed, seed2))
+    counter = values.concatenated([specialiser.stored((1,), dtypes.uint64, "draw", draw), high], 0, (2,))
+    outputs = [specialiser.holding(value) for value in (key, counter)]
+    specialiser.record(op, attrs, inputs, outputs, When.NATIVE)
+    return outputs
+
+
 RULES: dict[str, Callable[[Specialiser, Op, list[Slot], Attrs], list[Slot]]] = {
     "ReadVariableOp": _read,
     "AssignVariableOp": _write,
@@ -166,4 +182,5 @@ RULES: dict[str, Callable[[Specialiser, Op, list[Slot], Attrs], list[Slot]]] = {
     "ResourceScatterUpdate": _write,
     "Assert": _assert,
     "_FreshKeyCounter": _fresh_key,
+    "_NextKeyCounter": _next_key,
 }

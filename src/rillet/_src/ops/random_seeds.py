@@ -110,7 +110,7 @@ def _fresh_key_counter() -> tuple[Array, Array]:
 
 @kernel("_NextKeyCounter", "int64 -> key: uint64, counter: uint64", shape=lambda *_, **__: ([1], [2]), stateful=True)
 def _next_key_counter(count: Array, *, seed: int, seed2: int, user: str, stride: int) -> tuple[Array, Array]:
-    return _key_and_counter(seed, streams.reserve(f"{user} {seed} {seed2}", int(count) * stride), seed2)
+    return _key_and_counter(seed, streams.reserve(streams.name_of(user, seed, seed2), int(count) * stride), seed2)
 
 
 def next_key_counter(seed: int, seed2: int, user: str, count: Any, stride: int = philox.RESERVED) -> Any:

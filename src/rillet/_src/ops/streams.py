@@ -33,6 +33,10 @@ def in_use() -> Streams:
     return _eager if streams is None else streams
 
 
+def name_of(user: str, seed: int, seed2: int) -> str:
+    return f"{user} {seed} {seed2}"
+
+
 def reserve(name: str, blocks: int) -> int:
     """Moves a stream on, and gives where it was."""
     streams = in_use()

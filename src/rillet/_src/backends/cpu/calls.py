@@ -18,6 +18,7 @@ from rillet._src.compiler.segments import ENTROPY
 from rillet._src.core.cell import Cell, aligned_empty
 from rillet._src.core.sharing import Lock
 from rillet._src.core.specs import Array
+from rillet._src.ops import streams
 
 _BYTES = np.dtype(np.uint8)
 _LARGEST_KEPT_ARENA = 1 << 30
@@ -93,6 +94,7 @@ class Binding:
         self.inputs: list[int] = [place.key for place in main if place.kind == "input"]
         self.needs_entropy = ENTROPY in self.inputs  # It sorts first.
         del self.inputs[: self.needs_entropy]
+        self.draws: list[tuple[str, int]] = [place.key for place in main if place.kind == "draw"]
         self.state: list[Cell] = [registers[place.key][()] for place in main if place.kind == "state"]
         self.state_shapes = [shapes[place.key] for place in main if place.kind == "state"]
         self.locks = [cell.lock for cell in sorted(self.state, key=id)]
@@ -178,6 +180,11 @@ def prepared_call(binding: Binding, sizes: Mapping[str, int]) -> Any:
             for lock in locks[:held]:
                 lock.release()
 
-    if binding.needs_entropy:
-        return lambda *arrays: run(np.frombuffer(os.urandom(16), np.uint64), *arrays)
-    return run
+    draws = [(name, layout.values[number]) for name, number in binding.draws]
+
+    def run_random(*arrays: Array) -> list[Array]:
+        starts = [np.array([streams.reserve(*draw) % 2**64], np.uint64) for draw in draws]
+        entropy = [np.frombuffer(os.urandom(16), np.uint64)] if binding.needs_entropy else []
+        return run(*starts, *entropy, *arrays)
+
+    return run_random if draws or binding.needs_entropy else run

@@ -20,7 +20,7 @@ from rillet._src.core.cell import CACHE_LINE
 from rillet._src.core.specs import ceil_div, smaller
 
 _FIXED = ("constant", "bound", "weight", "prepared")
-_ORDER = (*_FIXED, "input", "state", "output")
+_ORDER = (*_FIXED, "draw", "input", "state", "output")
 
 
 def _tile(region: Region, target: Target, tilings: dict[Kernel, tiling.Tiling]) -> None:
@@ -60,8 +60,8 @@ def generate(program: Program, target: Target) -> Image:
     ]
     places: dict[Buffer, Place] = {}
     for buffer in (buffer for table in tables for buffer in table.slots):
-        is_prepared = buffer.kind == "prepared"
-        places.setdefault(buffer, Place(buffer.kind, (buffer.count, buffer.dtype) if is_prepared else buffer.key))
+        key = (buffer.count, buffer.dtype) if buffer.kind == "prepared" else buffer.key
+        places[buffer] = Place(buffer.kind, (key[0], tables[1].formula(key[1])) if buffer.kind == "draw" else key)
     numbers = {buffer: number for number, buffer in enumerate(places)}
     first, second = (table.finish([numbers[buffer] for buffer in table.slots]) for table in tables)
     return Image(objects.assembled(), list(places.values()), first, second, results)

@@ -23,7 +23,10 @@ _SURELY_PARALLEL = 128 * machine.PARALLEL_COST
 
 
 class Place(NamedTuple):
-    """Memory outside the arena, by its buffer's kind. The key of a prepared one is its length and dtype."""
+    """Memory outside the arena, by its buffer's kind.
+
+    The key of a prepared one is its length and dtype. That of a draw has the number of its length's formula.
+    """
 
     kind: str
     key: Any
