@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rillet as tf
-from rillet._src.data.dataset import batches_of
+from rillet._src.dropin.keras_arrays import batches_of
 
 
 def contents(batches):

@@ -153,6 +153,8 @@ def test_an_unknown_operand_gets_its_turn():
             return "mine"
 
     assert tf.ones([]) + Other() == "mine"
+    with pytest.raises(ValueError, match="non-rectangular"):  # A list would repeat itself.
+        tf.constant(2) * [[1], [2, 3]]
 
 
 def test_mixed_dtypes_raise_as_in_tensorflow():

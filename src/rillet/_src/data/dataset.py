@@ -53,17 +53,6 @@ def build(kind: type[Stream], spec: Any, inputs: Sequence[Dataset], *arguments: 
     return dataset
 
 
-def batches_of(arrays: Any, size: int, *options: Options) -> Dataset:
-    """Like `from_tensor_slices(arrays).batch(size)`, for dense arrays of one known length. It never visits a row."""
-    whole = structure.normalized(arrays)
-    tensors = Tensors(structure.tensors_of(whole))
-    shapes = [tensor.shape.as_list() for tensor in tensors]
-    specs = [TensorSpec([None if rows % size else size, *rest], x.dtype) for x, (rows, *rest) in zip(tensors, shapes)]
-    dataset = build(sources.Batches, nest.fill(whole, iter(specs), False), [], tensors, size)
-    dataset._options = options
-    return dataset
-
-
 def _seeds(seed: Any) -> tuple[Any, Any]:
     """Two zeros stand for no seed."""
     if isinstance(seed, Tensor):

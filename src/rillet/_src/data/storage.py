@@ -55,6 +55,8 @@ def load(path: str, spec: Any, compression: str | None, reader_func: Callable[[D
     record = protos.parse(protos.SnapshotMetadataRecord, files.read_bytes(files.join(path, _METADATA)), path)
     if record.version != _VERSION or not record.finalized:
         raise DataLossError.of(f"{path} holds an unfinished dataset, or one whose version is not {_VERSION}.")
+    if not record.run_id.isdigit():
+        raise DataLossError.of(f"{path} is damaged: its run must be a number, but is {record.run_id!r}.")
     if spec is None:
         spec = structures.decode(protos.parse(protos.StructuredValue, files.read_bytes(files.join(path, _SPEC)), path))
     specs, compression = structure.tensor_specs(spec), _compression(compression)

@@ -16,8 +16,12 @@ import numpy as np
 
 from rillet._src.core import nest
 from rillet._src.core.tensor import EagerTensor
-from rillet._src.data.dataset import Dataset, batches_of
+from rillet._src.core.type_specs import TensorSpec
+from rillet._src.data import structure
+from rillet._src.data.dataset import Dataset, build
+from rillet._src.data.handles import Tensors
 from rillet._src.data.options import AutoShardPolicy, Options
+from rillet._src.data.sources import Batches
 
 # An adapter with any other attribute is from a Keras that may make other batches.
 _KNOWN = {"_inputs", "_num_samples", "_size", "_batch_size", "_partial_batch_size", "_shuffle", "_epoch"}
@@ -25,6 +29,17 @@ _KNOWN |= {"_num_data_shards", "_data_shard_id"}
 _DENSE = {np.ndarray, EagerTensor}
 _BY_DATA = Options()
 _BY_DATA.experimental_distribute.auto_shard_policy = AutoShardPolicy.DATA
+
+
+def batches_of(arrays: Any, size: int) -> Dataset:
+    """Like `from_tensor_slices(arrays).batch(size)`, for dense arrays of one known length. It never visits a row."""
+    whole = structure.normalized(arrays)
+    tensors = Tensors(structure.tensors_of(whole))
+    shapes = [tensor.shape.as_list() for tensor in tensors]
+    specs = [TensorSpec([None if rows % size else size, *rest], x.dtype) for x, (rows, *rest) in zip(tensors, shapes)]
+    dataset = build(Batches, nest.fill(whole, iter(specs), False), [], tensors, size)
+    dataset._options = (_BY_DATA,)
+    return dataset
 
 
 def _is_in_order(adapter: Any) -> bool:
@@ -54,6 +69,6 @@ def shorten(module: ModuleType) -> None:
             arrays = convert(arrays, target_backend="tensorflow")
             if not _DENSE.issuperset(map(type, nest.flatten(arrays))):
                 return own(adapter)
-        return batches_of(as_tuples(arrays), adapter._batch_size, _BY_DATA)
+        return batches_of(as_tuples(arrays), adapter._batch_size)
 
     module.ArrayDataAdapter.get_tf_dataset = get_tf_dataset

@@ -16,6 +16,7 @@ from rillet._src.core.conversion import convert_to_tensor
 from rillet._src.core.errors import InvalidArgumentError
 from rillet._src.core.specs import broadcast
 from rillet._src.core.tensor import EagerTensor, Operand, SpecTensor, Tensor
+from rillet._src.core.type_specs import CompositeTensor
 
 _OFTEN = 3000  # After this many uses, an operator is worth loading native code for.
 # Each operator's family, the op that computes its small eager calls, and the function that takes all others.
@@ -57,7 +58,7 @@ def _binary(family: str, quick: str | None, general: str) -> Callable[..., Any]:
         try:
             y = convert_to_tensor(y, dtype_hint=x.dtype)
         except (TypeError, ValueError):
-            if hasattr(type(y), "__rmul__") and not hasattr(y, "__array_ufunc__"):
+            if isinstance(y, CompositeTensor) or (hasattr(type(y), "__radd__") and not hasattr(y, "__array_ufunc__")):
                 return NotImplemented  # Such as a ragged tensor, which has operators of its own.
             raise
         return function(x, y)
