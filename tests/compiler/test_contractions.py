@@ -54,6 +54,26 @@ def test_one_product_serves_narrow_panels_and_long_batches():
             np.testing.assert_allclose(found, expected, rtol=0, atol=2e-5 * abs(expected).max())
 
 
+@pytest.mark.parametrize(("depth", "width"), [(256, 256), (516, 530), (333, 200)])
+def test_a_matrix_in_training_serves_small_and_large_batches(depth, width):
+    expected = floats(depth, width).astype(float) / depth
+    weights = tf.Variable(expected, dtype=tf.float32)
+
+    @tf.function(input_signature=[tf.TensorSpec([None, depth])])
+    def step(x):
+        y = tf.tanh(x @ weights)
+        back = tf.matmul(y, weights, transpose_b=True)
+        weights.assign_sub(1e-4 * tf.matmul(x, y, transpose_a=True))
+        return back
+
+    for rows in 5, 128, 129, 1, 32:
+        x = floats(rows, depth, seed=rows)
+        y = np.tanh(x @ expected)
+        np.testing.assert_allclose(step(x), y @ expected.T, atol=1e-5)
+        expected -= 1e-4 * x.T @ y
+    np.testing.assert_allclose(weights, expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("seed", range(CASES))
 def test_convolution(seed):
     random = np.random.default_rng(seed)

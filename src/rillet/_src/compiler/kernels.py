@@ -36,6 +36,7 @@ class Buffer:
         self.dtype, self.count, self.kind, self.key = dtype, count, kind, key
         self.owner = region  # All its uses are within this region.
         self.varies_in = region  # The innermost region that writes it.
+        self.is_little_used = False  # A variable that changes after so few uses that it is not worth repacking.
         self.merged_into: Buffer | None = None
 
     @property

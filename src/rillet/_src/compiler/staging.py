@@ -64,7 +64,8 @@ def _flattened(segment: Segment) -> Segment:
 def _specialised(segment: Segment, registers: Mapping[int, Array], native_dtypes: Collection[DType]) -> Stage:
     equalities: dict[str, int | str] = {}
     while True:
-        # Sizes that turn out to be fixed, as by the weights, become constants in a second walk.
+        # Sizes that turn out to be fixed, as by the weights, become constants in a second walk. That one also
+        # knows which matrices are written after they are read.
         specialiser = Specialiser(segment, registers, native_dtypes, equalities)
         results = specialiser.run()
         if not specialiser.assumptions.equalities:

@@ -13,7 +13,7 @@ from rillet._src.compiler import values
 from rillet._src.compiler.lowering.indexing import checked_rows, scattered
 from rillet._src.compiler.segments import ENTROPY
 from rillet._src.compiler.slots import Slot, When
-from rillet._src.compiler.values import Stored, UnsupportedError, Value
+from rillet._src.compiler.values import LARGEST_TRAINED, SMALLEST_TRAINED, Stored, UnsupportedError, Value
 from rillet._src.core import dtypes
 from rillet._src.core.dtypes import DType
 from rillet._src.core.op import Op
@@ -68,6 +68,10 @@ class Effects:
         return not writes or not any((_WORLD, time, True) in self.seen for time in {When.LATER, other} - {When.EARLY})
 
 
+def _written(register: int) -> str:
+    return f"{register} is written"
+
+
 class Variables:
     """By the first register that holds each."""
 
@@ -88,6 +92,7 @@ class Variables:
             raise UnsupportedError
         if register not in self.initial:
             self.initial[register] = specialiser.stored(contents.shape, dtype, "weight", register)
+            self.initial[register].is_trained = _written(register) in specialiser.equalities
         return register
 
     @property
@@ -98,7 +103,10 @@ class Variables:
         return self.written.get(register) or self.initial[register]
 
     def write(self, register: int, value: Value) -> None:
-        before = self.written.get(register)
+        before, initial = self.written.get(register), self.initial[register]
+        is_matrix = len(initial.shape) == 2 and type(initial.count) is int
+        if is_matrix and SMALLEST_TRAINED <= initial.count <= LARGEST_TRAINED and not initial.is_trained:
+            self.specialiser.assumptions.equalities[_written(register)] = 1  # For the next walk.
         undo = partial(self.written.__setitem__, register, before) if before else partial(self.written.pop, register)
         self.specialiser.change(partial(self.written.__setitem__, register, value), undo)
 

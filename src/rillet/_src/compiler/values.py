@@ -31,6 +31,9 @@ from rillet._src.core.specs import Shape, product
 
 Read: TypeAlias = Callable[["Value", Index], Expr]
 
+# Elements of a matrix that is worth spreading over the cores' caches, and that fits there.
+SMALLEST_TRAINED, LARGEST_TRAINED = 1 << 16, 1 << 19
+
 _serial = itertools.count()
 current_region: ContextVar[Region] = ContextVar("region")
 current_node = ContextVar("node", default="")  # The name of the one being lowered, for profiles.
@@ -78,6 +81,7 @@ class Stored(Value):
     def __init__(self, shape: Shape, buffer: Buffer) -> None:
         super().__init__(shape, buffer.dtype)
         self.buffer = buffer
+        self.is_trained = False  # Whether it is a variable of such a size that the program goes on to write.
         self.control: Flow | None = None
         self.feeds: list[tuple[Region | None, Value]] = []
 

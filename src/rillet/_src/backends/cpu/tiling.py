@@ -104,7 +104,7 @@ def choose(kernel: Kernel, target: Target, home: Region, is_free: bool) -> tuple
     kernel.merge_loops()
     lanes = target.lanes(a.dtype)
     reuse = product([typical(loop.extent) for loop in kernel.loops if loop not in _used(kernel, b)])
-    dot = _prefers_dot(kernel, lanes, is_free or reuse >= 4)
+    dot = _prefers_dot(kernel, lanes, is_free or (reuse >= 4 and not b.buffer.is_little_used))
     column = kernel.loops[-1] if kernel.loops else None
     # Rows share the second operand, or at least do not move both.
     row = next((x for x in reversed(kernel.loops[:-1]) if stride(b, x) == 0 or stride(a, x) == 0), None)
@@ -122,10 +122,10 @@ def choose(kernel: Kernel, target: Target, home: Region, is_free: bool) -> tuple
         tiling = along_columns(kernel, target, row, column, kernel.reduction.loops)
         size = product([typical(loop.extent) for loop in _used(kernel, b)]) * b.dtype.size
         is_wide = column is not None and typical(column.extent) > tiling.columns
-        # A variable that the program writes is in the second cache already, if the part that a sum reads fits there.
+        # A variable in training is in the second cache already, if the part that a sum reads fits there.
         depth = product([typical(loop.extent) for loop in kernel.reduction.loops])
         span = depth * typical(column.extent if column else 1) * b.dtype.size
-        is_near = size <= _FITS_IN_CACHE or (b.buffer.actual.kind == "state" and span <= STAYS_IN_CACHE)
+        is_near = size <= _FITS_IN_CACHE or (b.buffer.is_little_used and span <= STAYS_IN_CACHE)
         needs_packing = stride(b, column) != 0 and (
             is_free or stride(b, column) != 1 or (is_wide and not is_near and reuse >= 4 * tiling.rows)
         )

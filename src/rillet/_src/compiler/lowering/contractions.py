@@ -13,13 +13,14 @@ from rillet._src.compiler.lowering.indexing import Item
 from rillet._src.compiler.lowering.reductions import reduced
 from rillet._src.compiler.lowering.registry import Operand, lowers
 from rillet._src.compiler.symbols import Index, Integer, estimate, text_of
-from rillet._src.compiler.values import Assembled, Contracted, Value, View, is_number
+from rillet._src.compiler.values import LARGEST_TRAINED, Assembled, Contracted, Stored, Value, View, is_number
 from rillet._src.core.specs import Shape, Spec, ceil_div, larger, product
 from rillet._src.ops import windows
 from rillet._src.ops.windows import Geometry
 
 _WORTH_SPLITTING = 1 << 16  # Elements read.
 _FEW_ROWS = 3
+_SMALL_BATCH, _SHALLOWEST_PART = 128, 128
 _STAYS_IN_CACHE = 1024  # Steps of a sum.
 
 
@@ -56,6 +57,18 @@ def _over_batch(total: Value) -> Value:
     return total if is_number(parts, 1) else partial_sums.sum_of_parts(partial_sums.in_parts(total, parts))
 
 
+def _with_trained(total: Value, weights: Stored, flipped: bool) -> Value:
+    """For a small batch, moving weights costs more than using them. So each thread reads the rows that it updates."""
+    is_in_main = len(values.current_region.get().path) == 2
+    if not (is_in_main and isinstance(total, Contracted) and total.shape[0] <= _SMALL_BATCH):
+        return total
+    weights.buffer.is_little_used = True
+    parts = 2 if weights.count <= LARGEST_TRAINED // 2 else 4
+    if flipped or weights.shape[0] % parts or weights.shape[0] < _SHALLOWEST_PART * parts:
+        return total
+    return partial_sums.sum_of_parts(partial_sums.in_parts(total, parts))
+
+
 def _is_fixed(value: Value) -> bool:
     """Whether it is the same in every iteration of the loop that is being lowered."""
     region = values.current_region.get()
@@ -81,7 +94,11 @@ def _matmul(out: Spec, x: Operand, y: Operand, flip_x: bool, flip_y: bool) -> Va
         stacked, at = a.inputs
         return Item(_product([stacked.shape[0], *out.shape], stacked, b, flip_x, flip_y), at)
     result = _product(out.shape, a, b, flip_x, flip_y)
-    return values.converted(_over_batch(result) if flip_x and not flip_y and out.rank == 2 else result, out.dtype)
+    if out.rank == 2 and flip_x and not flip_y:
+        result = _over_batch(result)
+    elif out.rank == 2 and isinstance(b, Stored) and b.is_trained:
+        result = _with_trained(result, b, flip_y)
+    return values.converted(result, out.dtype)
 
 
 lowers("MatMul")(lambda out, a, b, *, transpose_a, transpose_b: _matmul(out, a, b, transpose_a, transpose_b))
