@@ -173,6 +173,28 @@ def test_rows_are_picked_from_repeated_data(rows):
         assert len(whole) == rows
 
 
+def picked(data, count, size):
+    return Dataset.zip(indices(count, size), Dataset.from_tensors(data).repeat()).map(lambda i, x: tf.gather(x, i))
+
+
+def test_a_state_saved_after_a_remembered_first_element_resumes():
+    for start in range(5):
+        dataset = picked(np.arange(5) + start, 5, 2).prefetch(1)
+        iterator, resumed = dataset.as_numpy_iterator(), dataset.as_numpy_iterator()
+        assert next(iterator).tolist() == [start, start + 1]
+        resumed.restore(iterator.save())
+        assert values(resumed) == values(iterator) == [[start + 2, start + 3], [start + 4]]
+    assert values(Dataset.from_tensors(1).repeat(0)) == []
+
+
+def test_an_error_in_a_first_element_is_raised_once():
+    for _ in range(4):
+        iterator = iter(Dataset.from_tensors(2).repeat(1).map(lambda x: tf.gather([5, 6], x)))
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            next(iterator)
+        assert values(iterator) == []
+
+
 def test_datasets_made_in_a_trace_are_its_own():
     def function(x, slack):
         dataset = Dataset.from_tensors(x)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rillet._src.backends.cpu.emitter import Emitter, is_shuffled
 from rillet._src.backends.llvm import scalars
-from rillet._src.backends.llvm.builder import Val
+from rillet._src.backends.llvm.builder import Val, across_lanes
 from rillet._src.compiler.kernels import Expr, Kernel, Loop, Reduction, identity_of, parts
 from rillet._src.compiler.symbols import Atom, Integer, coefficient, size_symbol
 from rillet._src.core.specs import ceil_div, product
@@ -114,13 +114,6 @@ def nest(
         e.bound[loops[0].index] = loop.index
         loop.values = nest(e, loops[1:], body, loop.values)
     return loop.values
-
-
-def across_lanes(vector: Val, combine: Callable[[Val, Val], Val]) -> Val:
-    while vector.lanes > 1:
-        half = vector.lanes // 2
-        vector = combine(*(vector.builder.shuffle(vector, vector, range(at, at + half)) for at in (0, half)))
-    return vector.lane(0)
 
 
 def interleave(a: Val, b: Val, high: bool) -> Val:

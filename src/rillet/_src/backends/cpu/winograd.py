@@ -15,7 +15,6 @@ from typing import Any
 from rillet._src.backends.cpu.contractions import sum_each
 from rillet._src.backends.cpu.emitter import Emitter
 from rillet._src.backends.cpu.loops import (
-    across_lanes,
     nest,
     store_result,
 )
@@ -23,7 +22,7 @@ from rillet._src.backends.cpu.tiling import stride
 from rillet._src.backends.cpu.toom_cook import along_each_axis, grid
 from rillet._src.backends.cpu.winograd_tiling import Winograd
 from rillet._src.backends.llvm import scalars
-from rillet._src.backends.llvm.builder import Val
+from rillet._src.backends.llvm.builder import Val, across_lanes, greater, lesser
 from rillet._src.backends.llvm.functions import fma
 from rillet._src.compiler.kernels import Expr, Kernel, Loop
 from rillet._src.compiler.symbols import extent
@@ -121,7 +120,7 @@ class Tiles:
         width = self.width_from(column)
         is_local = not t.spreads_error
         zero = b.constant(0, self.kind, t.lanes)
-        gain = math.prod(algorithm.gain for algorithm in algorithms)
+        gain = 1 if is_local else math.prod(algorithm.gain for algorithm in algorithms)
         with b.loop(0, width, t.lanes, [zero, b.constant(0)]) as across:
             self.go_across(column, across.index)
             row, read, sums = b.address(products, self.kind, across.index), list[Val](), [zero] * 4
@@ -168,11 +167,11 @@ class Tiles:
 
         sizes = list(map(square, results, self.outputs))
         if len(self.axes) == 1:
-            small = reduce(_smaller, sizes)
+            small = reduce(lesser, sizes)
         else:  # An outlier misses at least two outputs, and two are seldom small by chance.
-            least, small = _smaller(*sizes[:2]), _larger(*sizes[:2])
+            least, small = lesser(*sizes[:2]), greater(*sizes[:2])
             for size in sizes[2:]:
-                least, small = _smaller(least, size), _smaller(small, _larger(least, size))
+                least, small = lesser(least, size), lesser(small, greater(least, size))
         return small < usual * _LARGEST_RANGE_IN_CHANNEL**-2
 
     def _has_output_below(self, least: Val, width: Any, real: Sequence[Any]) -> Val:
@@ -221,14 +220,6 @@ class Tiles:
             memo = e.hoist([store.value for store in self.kernel.stores], moving)
             outputs(0, 0)
         e.vectorise(None)
-
-
-def _smaller(a: Val, b: Val) -> Val:
-    return (a < b).select(a, b)
-
-
-def _larger(a: Val, b: Val) -> Val:
-    return (a > b).select(a, b)
 
 
 def _add_squares(sums: list[Val], values: Sequence[Val]) -> list[Val]:

@@ -318,6 +318,22 @@ class Loop:
         self.following: Val | None = None  # The next index, if that is not one step on.
 
 
+def across_lanes(vector: Val, combine: Callable[[Val, Val], Val]) -> Val:
+    while vector.lanes > 1:
+        half = vector.lanes // 2
+        vector = combine(*(vector.builder.shuffle(vector, vector, range(at, at + half)) for at in (0, half)))
+    return vector.lane(0)
+
+
+def lesser(a: Val, b: Val) -> Val:
+    """`b` if either is NaN, which makes this one instruction on x86."""
+    return (a < b).select(a, b)
+
+
+def greater(a: Val, b: Val) -> Val:
+    return (a > b).select(a, b)
+
+
 def _literal(number: Any, kind: str) -> str:
     if kind == "ptr":
         return "null"

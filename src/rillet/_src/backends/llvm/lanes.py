@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rillet._src.backends.cpu import target
-from rillet._src.backends.llvm.builder import Val
+from rillet._src.backends.llvm.builder import Val, across_lanes, greater
 from rillet._src.backends.llvm.translation import View
 
 
@@ -78,17 +78,11 @@ def transpose(square: Any) -> None:
 
 
 def total(vector: Any) -> Any:
-    return _folded(vector, lambda a, b: a + b)
+    return across_lanes(vector, lambda a, b: a + b)
 
 
 def largest(vector: Any) -> Any:
-    return _folded(vector, lambda a, b: (a > b).select(a, b))
-
-
-def _folded(vector: Val, combine: Callable[[Val, Val], Val]) -> Val:
-    while half := vector.lanes // 2:
-        vector = combine(*(vector.builder.shuffle(vector, vector, range(at, at + half)) for at in (0, half)))
-    return vector.lane(0)
+    return across_lanes(vector, greater)
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:

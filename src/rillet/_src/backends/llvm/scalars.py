@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rillet._src.backends.llvm import functions
-from rillet._src.backends.llvm.builder import BITS, Val
+from rillet._src.backends.llvm.builder import BITS, Val, greater, lesser
 from rillet._src.core import dtypes
 from rillet._src.core.dtypes import DType
 
@@ -70,7 +70,7 @@ def _extreme(largest: bool, dtype: DType, a: Val, b: Val) -> Val:
     if not a.is_float:
         return a.builder.intrinsic(("u" if dtype.is_unsigned else "s") + ("max" if largest else "min"), a, b)
     # One instruction on x86, which keeps NaN in `a`. Only a `b` that may be NaN needs more.
-    result = (b > a if largest else b < a).select(b, a)
+    result = (greater if largest else lesser)(b, a)
     is_number = "%" not in b.text and "0x7ff8" not in b.text and "0xfff8" not in b.text
     return result if is_number else b.differs(b).select(b, result)
 
